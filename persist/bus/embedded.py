@@ -31,7 +31,8 @@ from persist.bus.base import (
 )
 from persist.errors import PersistError, Unavailable
 from persist.model.change import Change
-from persist.model.checkpoint import Checkpoint, Offset, now_ms, time_of
+from persist.model.checkpoint import Checkpoint, Offset
+from persist.model.times import DAY, now_ms, time_at_ms
 from persist.runtime import sqlite
 from persist.runtime.process import file_id
 from persist.runtime.tasks import wait_at_most
@@ -39,7 +40,7 @@ from persist.runtime.tasks import wait_at_most
 T = TypeVar("T")
 Db: TypeAlias = sqlite3.Connection
 
-ABSENCE_SECONDS = 7 * 86400
+ABSENCE_SECONDS = 7 * DAY
 """How long records are kept for a sink that no worker has any more."""
 _POLL_SECONDS = 0.05
 _POLL_BESIDE_A_PUBLISHER_SECONDS = 1  # which says when there is more
@@ -265,7 +266,7 @@ class EmbeddedSubscription(Subscription):
             if stored := (await self._load(topic_id)).get(0):
                 offset = stored
             elif (offset := await self._file.read(lambda db: _earliest(db, self._group.region))).offset:
-                losses.append(Loss(None, time_of(offset.at)))
+                losses.append(Loss(None, time_at_ms(offset.at)))
         self._token, self._delivered_at = CommitToken(topic_id, {0: offset}), time.monotonic()
         return Delivery([], losses, self._token)
 
@@ -339,7 +340,7 @@ def _read(db: Db, region: str, after: CommitToken, max_records: int, max_bytes: 
     start = last.offset
     if not first <= start <= end:  # past the end, the file itself was restored
         start = first
-        losses.append(Loss(time_of(last.at), time_of(max(last.at, _earliest(db, region).at))))
+        losses.append(Loss(time_at_ms(last.at), time_at_ms(max(last.at, _earliest(db, region).at))))
     query = "SELECT position, at, record FROM records WHERE region = ? AND position >= ? ORDER BY position LIMIT ?"
     positions, records, size = [], [], 0
     with closing(db.execute(query, [region, start, max_records])) as rows:

@@ -1,6 +1,6 @@
 """Where a collector goes on from: the saved checkpoint, or one with a new epoch."""
 
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 
 from msgspec.structs import replace
 
@@ -11,6 +11,7 @@ from persist.kube.identity import EVERYWHERE
 from persist.model.checkpoint import Checkpoint, Position
 from persist.model.notices import GapCause
 from persist.model.origin import ClusterIdentity, Origin
+from persist.model.times import millisecond, time_at_ms
 from persist.settings.collector import CollectorSettings, OtherPods
 
 # Saved until everything in a new scope has been published, so that a crash before then starts the change over.
@@ -56,7 +57,7 @@ def last_discovery(saved: Checkpoint | None, scope: str, intervals: Intervals, n
     """When the earlier collector would still have found a resource that it has no position for, if it wanted to."""
     if not saved or saved.scope != scope:
         return None
-    began = datetime.fromtimestamp(saved.epoch / 1000, UTC)
+    began = time_at_ms(saved.epoch)
     times = (position.current_at - timedelta(seconds=2 * intervals.discovery) for position in saved.positions.values())
     return min(max(times, default=began), now)
 
@@ -70,4 +71,4 @@ def after_restore(checkpoint: Checkpoint, now: datetime) -> Checkpoint:
 
 
 def _next_epoch(epoch: int, now: datetime) -> int:
-    return max(int(now.timestamp() * 1000), epoch + 1)
+    return max(millisecond(now), epoch + 1)

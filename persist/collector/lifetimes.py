@@ -7,11 +7,11 @@ from itertools import islice
 
 from msgspec.structs import replace
 
-from persist.derive.allocations import second
 from persist.kube.wire import read_part
 from persist.model.change import Object, Stamps
 from persist.model.checkpoint import PodLifetime
 from persist.model.snapshots import PodSnapshot
+from persist.model.times import second
 from persist.model.vocabulary import FINAL
 from persist.normalize.resources import amount_of
 

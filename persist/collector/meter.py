@@ -5,7 +5,6 @@ A sample at a step stands for the time until the next step. A step without one a
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from datetime import UTC, datetime
 from math import ceil
 from typing import NamedTuple, TypeAlias
 
@@ -13,10 +12,10 @@ from msgspec import Struct, field
 
 from persist.model.checkpoint import PodLifetime
 from persist.model.notices import PodUtilization, Utilization
+from persist.model.times import HOUR, time_at
 from persist.prometheus.client import Series
 from persist.prometheus.exporters import OF_CONTAINERS, SHARED, Quantity, device_of, pod_of
 
-HOUR = 3600
 _IDLE_BELOW = 0.005  # what rounds to 0%: profiling counters are never quite zero
 _PODS_IN_A_NOTICE = 2000
 _LARGEST = 2**50
@@ -89,7 +88,7 @@ class Meter:
         by_namespace = defaultdict(list)
         for uid in sorted(self._sums if uids is None else self._sums.keys() & uids):
             by_namespace[self._sums[uid].namespace].append(_reading(uid, self._sums[uid]))
-        hour = datetime.fromtimestamp(self.hour, UTC)
+        hour = time_at(self.hour)
         for namespace, pods in by_namespace.items():
             for start in range(0, len(pods), _PODS_IN_A_NOTICE):
                 yield Utilization(namespace=namespace, hour=hour, pods=pods[start : start + _PODS_IN_A_NOTICE])

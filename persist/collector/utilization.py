@@ -8,7 +8,7 @@ import logging
 import time
 from collections.abc import Callable, Collection
 from contextlib import closing
-from datetime import UTC, datetime
+from datetime import datetime
 from functools import partial
 
 from msgspec.structs import replace
@@ -16,14 +16,14 @@ from prometheus_client import Gauge
 
 from persist.collector.informer import Intervals
 from persist.collector.lifetimes import Lifetimes
-from persist.collector.meter import HOUR, Answers, Meter
+from persist.collector.meter import Answers, Meter
 from persist.collector.outbox import Outbox
 from persist.collector.xids import xid_events
-from persist.derive.allocations import DAY, second
 from persist.errors import Unavailable
 from persist.model.change import Object, Operation, Stamps, object_change
 from persist.model.checkpoint import Checkpoint, PodLifetime
 from persist.model.snapshots import PodSnapshot
+from persist.model.times import DAY, HOUR, second, time_at
 from persist.normalize.catalog import Catalog
 from persist.prometheus.client import Prometheus, TooLarge
 from persist.prometheus.exporters import OF_CONTAINERS, Quantity, among, expression
@@ -64,7 +64,7 @@ class UtilizationReader:
         self.pods = Lifetimes(saved.measures_due)
 
     def saved_in(self, checkpoint: Checkpoint) -> Checkpoint:
-        until = datetime.fromtimestamp(self._published_until, UTC)
+        until = time_at(self._published_until)
         return replace(checkpoint, measured_until=until, measures_due=self.pods.for_checkpoint())
 
     def note(self, pod: Object, stamps: Stamps | None) -> None:

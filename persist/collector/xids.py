@@ -5,11 +5,11 @@ Its series keeps the last code for ever, whoever holds the GPU next. So only a c
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator
-from datetime import UTC, datetime
 
 from persist.collector.meter import Answers
 from persist.model.change import Object, digest
 from persist.model.checkpoint import PodLifetime
+from persist.model.times import rfc3339, time_at
 from persist.prometheus.exporters import Quantity, pod_of
 
 
@@ -49,8 +49,7 @@ def _held_by(pods: Collection[PodLifetime], names: Collection[tuple[str, str]], 
 
 def _event(pod: PodLifetime, gpu: str, code: int, at: int) -> Object:
     """It is the same whenever those samples are read."""
-    uid, time = f"xid-{digest(f'{pod.uid} {gpu} {code} {at}'.encode())}", datetime.fromtimestamp(at, UTC)
-    stamp = f"{time:%Y-%m-%dT%H:%M:%SZ}"
+    uid, stamp = f"xid-{digest(f'{pod.uid} {gpu} {code} {at}'.encode())}", rfc3339(time_at(at))
     metadata = {"uid": uid, "name": f"{pod.name[:230]}.{uid}", "namespace": pod.namespace, "resourceVersion": "1"}
     about = {"apiVersion": "v1", "kind": "Pod", "namespace": pod.namespace, "name": pod.name, "uid": pod.uid}
     return {

@@ -21,8 +21,8 @@ from persist.model.limits import EARLIEST_TIME
 from persist.model.notices import Census, Gap, GapCause, Heartbeat, Inventory, Notice, Recovery, Retirement
 from persist.model.origin import ClusterIdentity, Origin, StoredCluster
 from persist.model.snapshots import Snapshot
+from persist.model.times import DAY, HOUR, time_at
 
-_DAY = 86400
 _AN_HOUR = timedelta(hours=1)
 
 Samples = dict[int, dict[str, float]]
@@ -46,7 +46,7 @@ class Freshness(NamedTuple):
 
     @property
     def day(self) -> int:
-        return int(self.last_seen_at.timestamp()) // _DAY
+        return int(self.last_seen_at.timestamp()) // DAY
 
     def columns(self) -> dict[str, Any]:
         return self._asdict() | {"cluster_uid": self.cluster_uid or None}
@@ -130,7 +130,7 @@ def _observed(batch: Batch) -> tuple[dict[Origin, datetime], dict[Origin, dict[i
         else:
             new = Freshness(False, second if _tells_time(content) else 0, time)
         first[origin] = min(time, first.get(origin, time))
-        day = second // _DAY
+        day = second // DAY
         days[origin][day] = max(new, days[origin].get(day, new))
     return first, days
 
@@ -181,9 +181,9 @@ def extend_calendar(connection: Connection, times: Sequence[datetime]) -> None:
     low, high = _hour_of(min(times)), _hour_of(max(times))
     spans = [(low, high)] if first is None else [(low, first - _AN_HOUR), (last + _AN_HOUR, high)]
     rows = [
-        {"hour": datetime.fromtimestamp(second, UTC), "start_second": second}
+        {"hour": time_at(second), "start_second": second}
         for start, end in spans
-        for second in range(int(start.timestamp()), int(end.timestamp()) + 1, 3600)
+        for second in range(int(start.timestamp()), int(end.timestamp()) + 1, HOUR)
     ]
     if rows:
         insert_missing(connection, hours, rows)

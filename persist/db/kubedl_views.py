@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection
 
+from persist.model.times import DAY
 from persist.normalize.jobs import KUBEDL_GROUPS
 
 NAMES = ("job_info", "replica_info", "event_info")
@@ -81,7 +82,7 @@ def create_kubedl_views(connection: Connection, zone: tzinfo) -> None:
 
 def _periods(zone: tzinfo) -> list[_Period]:
     """The zone's rules go into the views themselves: SQLite has no zone tables, and MySQL's are often empty."""
-    first, week = datetime(_FIRST_YEAR, 1, 1, tzinfo=UTC), 7 * 86400
+    first, week = datetime(_FIRST_YEAR, 1, 1, tzinfo=UTC), 7 * DAY
 
     def offset(second: int) -> int:
         return int(((first + timedelta(seconds=second)).astimezone(zone).utcoffset() or timedelta()).total_seconds())

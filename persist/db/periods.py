@@ -3,7 +3,7 @@
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
-from datetime import UTC, datetime
+from datetime import datetime
 from itertools import pairwise
 from typing import Any
 
@@ -22,6 +22,7 @@ from persist.model.change import digest
 from persist.model.limits import EARLIEST_TIME, LATEST_TIME
 from persist.model.notices import Inventory, Report
 from persist.model.origin import Origin
+from persist.model.times import time_at
 
 _MOST_NAMES = 1000  # in one statement
 _decode = msgspec.msgpack.Decoder(Report).decode
@@ -159,8 +160,8 @@ def _rows(segment: Segment, reports: Sequence[tuple[int, Report]], following: Re
             "known": known,
             "start_second": start,
             "end_second": end,
-            "started_at": datetime.fromtimestamp(start, UTC),
-            "finished_at": None if end == OPEN else datetime.fromtimestamp(end, UTC),
+            "started_at": time_at(start),
+            "finished_at": None if end == OPEN else time_at(end),
         }
 
 

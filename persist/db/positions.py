@@ -12,7 +12,8 @@ from persist.db.bulk import insert_missing
 from persist.db.database import Database
 from persist.db.tables import properties
 from persist.model.change import digest
-from persist.model.checkpoint import Offsets, now_ms, time_of
+from persist.model.checkpoint import Offsets
+from persist.model.times import now_ms, time_at_ms
 
 _PREFIX = "region/"
 
@@ -121,7 +122,7 @@ class Positions:
         state = read_state(self._database, self._region)
         before = {cluster: state.topics.get(cluster, topic_id) for cluster in clusters}
         return {
-            cluster: time_of(min((it.at for it in state.offsets.get(topic, {}).values()), default=now_ms()))
+            cluster: time_at_ms(min((it.at for it in state.offsets.get(topic, {}).values()), default=now_ms()))
             for cluster, topic in before.items()
             if topic != topic_id
         }

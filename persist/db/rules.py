@@ -14,9 +14,9 @@ from persist.db.objects import decode_state
 from persist.derive.summary import DERIVER
 from persist.errors import PersistError
 from persist.model.change import Operation, digest, encode_sorted, object_change
-from persist.model.checkpoint import now_ms
 from persist.model.origin import Origin
 from persist.model.snapshots import NORMALIZER, JobSnapshot
+from persist.model.times import now_ms
 from persist.normalize.catalog import Catalog
 from persist.settings.kinds import KindSettings, Rules
 from persist.settings.sources import flag_of

@@ -12,14 +12,14 @@ from sqlalchemy import Connection, select
 
 from persist.db.bulk import Row, Writes, rows_where, sanitize_rows
 from persist.db.tables import DAILY_TERMS, allocations, daily_usage
-from persist.derive.allocations import DAY, GIB, NANO
+from persist.derive.allocations import GIB, MICRO, NANO
 from persist.model.change import digest, encode_change
+from persist.model.times import DAY
 
 Differences: TypeAlias = dict[tuple[int, tuple[Any, ...]], Counter[str]]
 """By the start of a day, and a value for each of `DAILY_TERMS`."""
 
 _AMOUNTS = ("allocations", "gpu_micros", "cpu_micros", "gib_micros")
-_MICRO = 10**6
 
 
 def update_daily_usage(connection: Connection, writes: Writes) -> None:
@@ -54,7 +54,7 @@ def _count(differences: Differences, rows: Iterable[Row], sign: int) -> None:
     for row, terms in zip(summed, sanitize_rows([allocations.c[it] for it in DAILY_TERMS], summed), strict=True):
         start, end = row["start_second"], row["end_second"]
         for day in range(start - start % DAY, end, DAY):
-            micros, it = (min(end, day + DAY) - max(start, day)) * _MICRO, differences[day, terms]
+            micros, it = (min(end, day + DAY) - max(start, day)) * MICRO, differences[day, terms]
             it["allocations"] += sign
             it["gpu_micros"] += sign * round(row["gpu_nanos"] * micros / NANO)
             it["cpu_micros"] += sign * round(row["cpu_nanos"] * micros / NANO)

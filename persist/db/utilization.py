@@ -12,10 +12,10 @@ from sqlalchemy import Connection, Table, select
 
 from persist.db.bulk import Row, Writes, rows_where
 from persist.db.tables import daily_utilization, pod_utilization, utilization
-from persist.derive.allocations import DAY, second
 from persist.derive.batch import Entry, Key
 from persist.derive.pruned_usage import TERMS
 from persist.model.notices import GPU_TIME, Utilization
+from persist.model.times import DAY, second
 
 Reading: TypeAlias = dict[str, Any]
 

@@ -36,10 +36,11 @@ from sqlalchemy.sql.compiler import SQLCompiler
 from sqlalchemy.sql.functions import FunctionElement
 
 from persist.db import tables as t
-from persist.derive.allocations import DAY, GIB, NANO, OPEN
+from persist.derive.allocations import GIB, NANO, OPEN
 from persist.derive.prices import Rate, Terms
 from persist.model.limits import EARLIEST_TIME, MOST_PARAMETERS
 from persist.model.records import RELATIONS
+from persist.model.times import DAY, HOUR
 
 Value: TypeAlias = ColumnElement[Any]
 
@@ -97,7 +98,7 @@ def up_to_now(query: Select[Any], source: FromClause) -> Select[Any]:
     return query.outerjoin_from(source, t.clusters, here).with_hint(t.clusters, "FORCE INDEX (PRIMARY)", "mysql")
 
 
-HOUR = double(3600)
+_HOUR = double(HOUR)
 _job, _pod, _run, _object, _held = t.jobs.c, t.pods.c, t.container_runs.c, t.objects.c, t.allocations.c
 _last_seen = t.clusters.c.last_seen_second
 _now = greatest(_last_seen, func.coalesce(_job.settled_second, _held.start_second))
@@ -131,7 +132,7 @@ def _job_cost() -> Value:
     rate = t.rates.c
     seconds = least(held_until, rate.end_second) - greatest(_held.start_second, rate.start_second)
     amounts = _held.gpu_nanos / double(NANO), _held.cpu_nanos / double(NANO), _held.memory_bytes / double(GIB)
-    cost = _priced(*amounts) * seconds / HOUR
+    cost = _priced(*amounts) * seconds / _HOUR
     total = select(case((func.count() == func.count(cost), func.coalesce(func.sum(cost), double(0)))))
     total = total.select_from(t.allocations.join(t.rates, _rates_of(t.allocations)))
     total = total.where(_same(t.jobs, t.allocations, "job_uid"), seconds > 0).correlate(t.jobs, t.clusters)
@@ -183,8 +184,8 @@ _jobs = _select(
     queued_seconds=_job.queued_seconds + _job.queued * _open_seconds,
     wait_seconds=_job.wait_seconds + _job.waiting * _open_seconds,
     run_seconds=_job.run_seconds + _job.running * _open_seconds,
-    gpu_hours=_job.gpu_hours + _job.open_gpus * _open_seconds / HOUR,
-    cpu_hours=_job.cpu_hours + _job.open_cpus * _open_seconds / HOUR,
+    gpu_hours=_job.gpu_hours + _job.open_gpus * _open_seconds / _HOUR,
+    cpu_hours=_job.cpu_hours + _job.open_cpus * _open_seconds / _HOUR,
     cost=_job_cost(),
     **_job_utilization(),
 )
@@ -219,14 +220,14 @@ job_parameters = _view("job_parameters", _job_parameters())
 job_statuses = _plain_view("job_statuses", t.job_statuses)
 
 _attempt_hours = t.attempts.c.gpu_hours + case(
-    (t.attempts.c.finished_at.is_(None), _job.open_gpus * _open_seconds / HOUR), else_=0
+    (t.attempts.c.finished_at.is_(None), _job.open_gpus * _open_seconds / _HOUR), else_=0
 )
 attempts = _view("attempts", up_to_now(_select("attempts", t.attempts, gpu_hours=_attempt_hours), t.attempts))
 
 _pod_now = greatest(_job.settled_second, _last_seen)  # its job may be unseen
 _pod_open_seconds = case((_pod_now > _pod.held_since_second, _pod_now - _pod.held_since_second), else_=0)
 _so_far = {
-    "gpu_hours": _pod.gpu_hours + _pod.gpus * _pod_open_seconds / HOUR,
+    "gpu_hours": _pod.gpu_hours + _pod.gpus * _pod_open_seconds / _HOUR,
     "held_seconds": _pod.held_seconds + _pod_open_seconds,
 }
 _whose = {"holder_kind": _job.kind, "holder_name": _job.name, "tenant": _job.tenant, "owner": _job.owner}
@@ -257,9 +258,9 @@ def _allocations(pod_uid: Value) -> Select[Any]:
         holder_kind=_held.kind,
         gpus=_held.gpu_nanos / double(NANO),
         cpus=_held.cpu_nanos / double(NANO),
-        gpu_hours=_held.gpu_nanos * seconds / double(NANO * 3600),
-        cpu_hours=_held.cpu_nanos * seconds / double(NANO * 3600),
-        memory_gib_hours=_held.memory_bytes / double(GIB) * seconds / HOUR,
+        gpu_hours=_held.gpu_nanos * seconds / double(NANO * HOUR),
+        cpu_hours=_held.cpu_nanos * seconds / double(NANO * HOUR),
+        memory_gib_hours=_held.memory_bytes / double(GIB) * seconds / _HOUR,
     )
     return up_to_now(query, t.allocations)
 
@@ -279,16 +280,16 @@ def _usage(relation: str) -> Select[Any]:
     terms = [name for name in RELATIONS["usage_hourly"].columns if name in _held and name != "estimated"]
 
     def spread(end: Value) -> Select[Any]:
-        since, until = greatest(_held.start_second, hour).label("since"), least(end, hour + 3600).label("until")
+        since, until = greatest(_held.start_second, hour).label("since"), least(end, hour + HOUR).label("until")
         amounts = (_held[name] for name in ("lost_to", "estimated", "gpu_nanos", "cpu_nanos", "memory_bytes"))
         return (
             select(*(_held[name] for name in terms), *amounts, t.hours.c.hour, hour, since, until)
-            .join_from(t.allocations, t.hours, hour > _held.start_second - 3600)
+            .join_from(t.allocations, t.hours, hour > _held.start_second - HOUR)
             .where(hour < end, _held.start_second < end, _held.gpu_nanos + _held.cpu_nanos + _held.memory_bytes > 0)
         )
 
     # A summed allocation lasts a day at most, which lets an index find those of an hour.
-    short = spread(_held.end_second).where(_held.summed == true(), _held.end_second < hour + (3600 + DAY))
+    short = spread(_held.end_second).where(_held.summed == true(), _held.end_second < hour + (HOUR + DAY))
     long = up_to_now(spread(held_until), t.allocations).where(_held.summed == false())
     parts = union_all(short, long).subquery("parts")
     it, seconds = parts.c, parts.c.until - parts.c.since
@@ -297,7 +298,7 @@ def _usage(relation: str) -> Select[Any]:
     def gpu_hours(only: ColumnElement[bool] | None = None) -> Value:
         # Whole numbers add up exactly, so every engine gives the same sum in any order.
         held = it.gpu_nanos * seconds
-        return func.sum(held if only is None else case((only, held), else_=0)) / double(NANO * 3600)
+        return func.sum(held if only is None else case((only, held), else_=0)) / double(NANO * HOUR)
 
     sums = _select(
         relation,
@@ -306,11 +307,11 @@ def _usage(relation: str) -> Select[Any]:
         cost=null(),
         estimated=func.max(case((it.estimated, 1), else_=0)) == 1,
         gpu_hours=gpu_hours(),
-        cpu_hours=func.sum(it.cpu_nanos * seconds) / double(NANO * 3600),
+        cpu_hours=func.sum(it.cpu_nanos * seconds) / double(NANO * HOUR),
         failed_gpu_hours=gpu_hours(it.lost_to == "Failed"),
         preempted_gpu_hours=gpu_hours(it.lost_to == "Preempted"),
         estimated_gpu_hours=gpu_hours(it.estimated),
-        memory_gib_hours=func.sum(it.memory_bytes * double(1) * seconds) / double(GIB * 3600),
+        memory_gib_hours=func.sum(it.memory_bytes * double(1) * seconds) / double(GIB * HOUR),
     )
     sums = sums if interval else sums.add_columns(it.start_second)
     sums = sums.group_by(it.hour, *(interval.values() or [it.start_second]), *(it[name] for name in terms))
@@ -350,7 +351,7 @@ def _capacity_intervals() -> CompoundSelect[Any]:
     imported = first(t.node_states, node.start_second, node.listed_at == EARLIEST_TIME, node.known == true())
     retired = case((cluster.retired_at > cluster.last_seen_at, _UnixTime(cluster.retired_at)))
     nodes_from = func.coalesce(listed, retired, OPEN)
-    has_heartbeats = first(t.capacity_samples, _UnixTime(sample.hour)) + 3600 <= nodes_from
+    has_heartbeats = first(t.capacity_samples, _UnixTime(sample.hour)) + HOUR <= nodes_from
     covered = select(
         *(cluster.region, cluster.cluster, _last_seen),
         case((has_heartbeats, least(nodes_from, _last_seen)), else_=0).label("heartbeats_until"),
@@ -359,10 +360,10 @@ def _capacity_intervals() -> CompoundSelect[Any]:
     known = covered.distinct().subquery("covered")  # which keeps it from being worked out again for each row
 
     def spread(source: FromClause, start: Value, end: Value) -> Select[Any]:
-        interval = {"start_second": greatest(start, hour), "end_second": least(end, hour + 3600)}
+        interval = {"start_second": greatest(start, hour), "end_second": least(end, hour + HOUR)}
         query = _select("capacity_intervals", source, hour=t.hours.c.hour, **interval)
         query = query.join_from(source, known, of_cluster(source, known))
-        return query.join(t.hours, and_(hour > start - 3600, hour < end)).where(start < end, source.c.gpus > 0)
+        return query.join(t.hours, and_(hour > start - HOUR, hour < end)).where(start < end, source.c.gpus > 0)
 
     since = _UnixTime(sample.hour)
     following = func.lead(since).over(partition_by=(sample.cluster, sample.region), order_by=sample.hour)

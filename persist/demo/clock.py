@@ -2,13 +2,14 @@
 
 import heapq
 from collections.abc import Generator
-from datetime import UTC, datetime
+from datetime import datetime
 from itertools import count
 from typing import TypeAlias
 
+from persist.model.times import time_at
+
 Script: TypeAlias = Generator[int, None, None]
 
-MINUTE, HOUR, DAY = 60, 3600, 86400
 UNTIL_WOKEN = -1
 
 
@@ -27,7 +28,7 @@ class Clock:
 
     @property
     def time(self) -> datetime:
-        return datetime.fromtimestamp(self.now, UTC)
+        return time_at(self.now)
 
     def start(self, script: Script) -> Actor:
         actor = Actor(script)

@@ -6,7 +6,7 @@ from random import Random
 from typing import TypeAlias
 from uuid import UUID
 
-from persist.demo.clock import HOUR, MINUTE, Script
+from persist.demo.clock import Script
 from persist.demo.cluster import SimulatedCluster
 from persist.demo.fleet import PRIORITIES, JobProfile, Role
 from persist.demo.outcomes import GroundTruth
@@ -14,6 +14,7 @@ from persist.demo.pods import PEER_GONE, TERMINATED, SimulatedPod
 from persist.demo.queues import cluster_queue_of
 from persist.model.change import Stamps
 from persist.model.notices import Action
+from persist.model.times import HOUR, MINUTE
 from persist.model.vocabulary import Cause
 from persist.testing.builder import EventBuilder, Meta, meta_of
 from persist.testing.jobs import JobBuilder

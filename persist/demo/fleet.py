@@ -4,8 +4,8 @@ from enum import Enum, auto
 from pathlib import Path
 from typing import NamedTuple
 
-from persist.demo.clock import HOUR, MINUTE
 from persist.model.origin import Origin
+from persist.model.times import HOUR, MINUTE
 
 
 class ClusterSpec(NamedTuple):

@@ -4,11 +4,12 @@ from collections.abc import Mapping
 from random import Random
 from typing import NamedTuple
 
-from persist.demo.clock import DAY, HOUR, Script
+from persist.demo.clock import Script
 from persist.demo.cluster import SimulatedCluster
 from persist.demo.fleet import DATA, LLM, RESEARCH, SPEECH, US_SERVING, VISION, Role, Team
 from persist.demo.outcomes import Allocation
 from persist.demo.pods import SimulatedPod
+from persist.model.times import DAY, HOUR
 from persist.testing.builder import Meta, suffix
 from persist.testing.pods import PodBuilder, pod
 

@@ -6,12 +6,13 @@ from datetime import datetime
 from functools import partial
 from random import Random
 
-from persist.demo.clock import DAY, HOUR, MINUTE, UNTIL_WOKEN, Clock, Script
+from persist.demo.clock import UNTIL_WOKEN, Clock, Script
 from persist.demo.cluster import Reservation, SimulatedCluster
 from persist.demo.controllers import MULTIKUEUE, GetStuck, JobController, crash, hang, new_uid, stop
 from persist.demo.fleet import BAD_NODE, CPU_POOLS, Admission, ClusterSpec, JobProfile
 from persist.demo.outcomes import POLICY_AT, Outcome
 from persist.demo.pods import SimulatedPod
+from persist.model.times import DAY, HOUR, MINUTE
 from persist.model.vocabulary import Cause, Status
 from persist.testing.builder import Meta, suffix
 from persist.testing.jobs import JobBuilder, job

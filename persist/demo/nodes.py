@@ -5,10 +5,11 @@ from itertools import cycle
 
 from msgspec.structs import replace
 
-from persist.demo.clock import DAY, HOUR, MINUTE, Script
+from persist.demo.clock import Script
 from persist.demo.cluster import Node, SimulatedCluster
 from persist.demo.fleet import BAD_NODE, NodePool
 from persist.model.notices import Inventory, NodeState, Report
+from persist.model.times import DAY, HOUR, MINUTE
 
 _POLL_SECONDS = 5 * MINUTE
 

@@ -8,9 +8,9 @@ from datetime import datetime
 from random import Random
 from typing import NamedTuple
 
-from persist.demo.clock import DAY, HOUR, MINUTE
 from persist.demo.fleet import Admission, JobProfile
 from persist.model.origin import Origin
+from persist.model.times import DAY, HOUR, MINUTE
 from persist.model.vocabulary import Cause, Status
 
 NEVER_STARTS = (Cause.IMAGE_PULL, Cause.UNSCHEDULABLE)

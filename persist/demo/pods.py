@@ -1,6 +1,5 @@
 """A simulated pod: what the scheduler and the kubelet write about it, and its training log."""
 
-from datetime import UTC, datetime
 from functools import partial
 from random import Random
 
@@ -8,6 +7,7 @@ from persist.demo.cluster import Node, SimulatedCluster
 from persist.demo.fleet import BAD_IMAGE, Role
 from persist.demo.outcomes import Allocation
 from persist.demo.utilization import Load
+from persist.model.times import time_at
 from persist.model.vocabulary import Cause
 from persist.normalize.resources import amount_of
 from persist.testing.builder import EventBuilder, meta_of
@@ -72,7 +72,7 @@ def log_text(pod_uid: str, command: str, rank: int, started: int, ended: int, en
 
 
 def _time(second: int) -> str:
-    return datetime.fromtimestamp(second, UTC).isoformat(" ")[:19]
+    return time_at(second).isoformat(" ")[:19]
 
 
 _SCHEDULER, _KUBELET = "default-scheduler", "kubelet"

@@ -9,12 +9,12 @@ from typing import Self
 import msgspec
 
 from persist.bus.base import Bus
-from persist.demo.clock import MINUTE
 from persist.demo.fleet import CLUSTERS
 from persist.demo.simulation import Simulation
 from persist.errors import InvalidRecord, PersistError
 from persist.model.change import decode_json
 from persist.model.checkpoint import Checkpoint, Position
+from persist.model.times import MINUTE
 from persist.redaction import Redactor
 from persist.runtime.outages import retry_until_available
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from persist.demo.clock import DAY, Clock, Script
+from persist.demo.clock import Clock, Script
 from persist.demo.cluster import SimulatedCluster
 from persist.demo.fleet import (
     AP_TRAIN,
@@ -20,6 +20,7 @@ from persist.demo.fleet import (
     Team,
 )
 from persist.model.notices import Inventory, LocalQueue, Quota, Report, report_name
+from persist.model.times import DAY
 
 _GPU = "nvidia.com/gpu"
 _REVIEW_SECONDS = 10 * DAY

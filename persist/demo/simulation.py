@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from datetime import datetime
 from random import Random
 
-from persist.demo.clock import DAY, HOUR, MINUTE, Clock, Script
+from persist.demo.clock import Clock, Script
 from persist.demo.cluster import Outbox, Scheduler, SimulatedCluster
 from persist.demo.fleet import (
     AP_TRAIN,
@@ -24,6 +24,7 @@ from persist.demo.nodes import watch_nodes
 from persist.demo.outcomes import NEVER_STARTS, Allocation, GroundTruth, Outcome, draw_outcome
 from persist.demo.queues import administer_queues
 from persist.model.change import Change
+from persist.model.times import DAY, HOUR, MINUTE
 from persist.model.vocabulary import Cause, Status
 from persist.redaction import Redactor
 

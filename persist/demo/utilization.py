@@ -2,15 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
-from datetime import UTC, datetime
 from math import ceil
 from random import Random
 
 from msgspec import Struct
 
-from persist.demo.clock import HOUR
 from persist.derive.allocations import GIB
 from persist.model.notices import PodUtilization, Utilization
+from persist.model.times import HOUR, time_at
 
 IDLE_NOTEBOOK = "scratchpad"
 """Somebody opened it weeks ago, and forgot."""
@@ -48,7 +47,7 @@ def readings(loads: Iterable[Load], until: int) -> list[Utilization]:
     for load in loads:
         if load.start < until:
             by_namespace[load.namespace].append(_reading(load, hour, until))
-    start = datetime.fromtimestamp(hour, UTC)
+    start = time_at(hour)
     return [Utilization(namespace=name, hour=start, pods=pods) for name, pods in by_namespace.items()]
 
 

@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 
 from persist.errors import InvalidRecord
 from persist.model.limits import MAX_INTEGER
+from persist.model.times import DAY, HOUR, second
 
-DAY = 86_400
 GIB = 2**30
-NANO = 10**9
+MICRO, NANO = 10**6, 10**9
 OPEN = 2**40
 """The `end_second` of what is still held."""
 
@@ -89,7 +89,7 @@ class Accrual:
             self.held += nanos
 
     def hours(self, as_of: datetime) -> float:
-        return (self.base + self.held * second(as_of)) / (NANO * 3600)
+        return (self.base + self.held * second(as_of)) / (NANO * HOUR)
 
 
 def allocation_rows(
@@ -127,7 +127,3 @@ def allocation_row(it: Allocation, position: int, tenancy: Tenancy, terms: Terms
         "of_job": bool(terms.job_uid),  # which outlasts `job_uid` in a pruned total
         "pruned": False,
     }
-
-
-def second(time: datetime) -> int:
-    return int(time.timestamp())

@@ -5,11 +5,12 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from persist.derive.allocations import GIB, Tenancy, second
+from persist.derive.allocations import GIB, Tenancy
 from persist.derive.attempts import AttemptSpan
 from persist.derive.diagnosis import Failure
 from persist.derive.timeline import JobTimeline
 from persist.model.records import Job
+from persist.model.times import HOUR, second
 from persist.model.vocabulary import Cause
 from persist.normalize.error_text import fingerprint
 from persist.normalize.signatures import Signatures
@@ -98,7 +99,7 @@ def _held_by_price(spans: Sequence[AttemptSpan], as_of: datetime) -> list[_Held]
     sums: dict[tuple[str | None, str | None], list[float]] = defaultdict(lambda: [0.0, 0.0, 0.0])
     for span in spans:
         for it in (*(held for pod in span.pods for held in pod.allocations), *span.estimated_allocations):
-            hours = (second(it.finished_at or as_of) - second(it.started_at)) / 3600
+            hours = (second(it.finished_at or as_of) - second(it.started_at)) / HOUR
             for resource, amount in enumerate((it.gpus, it.cpus, it.memory_bytes / GIB)):
                 sums[it.gpu_model, it.capacity_type][resource] += amount * hours
     return sorted((_Held(*terms, *hours) for terms, hours in sums.items()), key=lambda it: -it.gpu_hours)

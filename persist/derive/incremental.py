@@ -9,13 +9,14 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from persist.derive.allocations import allocation_rows, second
+from persist.derive.allocations import allocation_rows
 from persist.derive.owners import OwnerTree
 from persist.derive.pods import PodSummary, Rows, pod_rows, summarize_pod
 from persist.derive.state import ObjectState, TrackedObject
 from persist.derive.statuses import operator_statuses, queue_history
 from persist.derive.summary import Derived
 from persist.derive.totals import Totals
+from persist.model.times import second
 from persist.model.vocabulary import Cause, Status
 from persist.normalize.catalog import Catalog
 

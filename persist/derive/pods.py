@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeAlias, TypeGuard
 from msgspec import Struct
 from msgspec.structs import asdict, replace
 
-from persist.derive.allocations import Allocation, second
+from persist.derive.allocations import Allocation
 from persist.derive.diagnosis import Failure, failure_of, is_silent_since, stuck
 from persist.derive.runs import run_states
 from persist.derive.state import RECOVERY, ObjectState, Removal, TrackedObject, least, select_runs, whole_second
@@ -18,6 +18,7 @@ from persist.derive.turning_points import turns_of
 from persist.model.change import epoch_in
 from persist.model.records import Pod, Run
 from persist.model.snapshots import ContainerRun, PodSnapshot, Resources, Role
+from persist.model.times import HOUR, second
 from persist.model.vocabulary import FINAL, Cause, Status
 from persist.normalize.signatures import Signatures
 
@@ -178,7 +179,7 @@ def pod_rows(pod: PodSummary, obj: TrackedObject) -> Rows:
     runs = [asdict(run) | {"state": states.get((run.container, run.run))} for run in pod.runs]
     own = {"held_since_second": held_since, "kubedl_remark": pod.kubedl_remark, "uncounted": pod.uncounted}
     seconds = second(pod.last_time) - second(pod.allocations[0].started_at) if pod.last_time else None
-    figures = {"gpu_hours": sum(closed) / 3600, "held_seconds": seconds}
+    figures = {"gpu_hours": sum(closed) / HOUR, "held_seconds": seconds}
     return {"pods": [asdict(pod.record) | figures | own], "container_runs": runs}
 
 

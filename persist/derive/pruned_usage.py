@@ -6,15 +6,14 @@ its amounts, and a day or a month costs the same afterwards, at whatever hour a 
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from datetime import UTC, datetime
 from fractions import Fraction
 from itertools import groupby, pairwise
 from typing import Any, NamedTuple
 
-from persist.derive.allocations import GIB, NANO, Allocation, Tenancy, Terms, allocation_row, second
+from persist.derive.allocations import GIB, NANO, Allocation, Tenancy, Terms, allocation_row
 from persist.model.notices import GPU_TIME, PrunedUsage, UsageSum
+from persist.model.times import HOUR, second, time_at
 
-_HOUR = 3600
 _RATES = {"gpu_nanos": NANO, "cpu_nanos": NANO, "memory_bytes": GIB} | {f"{name}_nanos": NANO for name in GPU_TIME}
 TERMS = [name for name in PrunedUsage.__struct_fields__ if name != "sums"]
 
@@ -55,10 +54,10 @@ def _hourly_means(stretches: Iterable[_Stretch]) -> Iterator[_Stretch]:
     pieces = (
         _Stretch(start, end, it.rates)
         for it in stretches
-        for start, end in pairwise(sorted({it.start, it.start + -it.start % _HOUR, it.end - it.end % _HOUR, it.end}))
+        for start, end in pairwise(sorted({it.start, it.start + -it.start % HOUR, it.end - it.end % HOUR, it.end}))
         if it.start <= start and end <= it.end
     )
-    for _, group in groupby(pieces, lambda it: it.start // _HOUR):
+    for _, group in groupby(pieces, lambda it: it.start // HOUR):
         own = list(group)
         start, end = own[0].start, own[-1].end
         amounts = (sum(it.rates[at] * (it.end - it.start) for it in own) for at in range(len(_RATES)))
@@ -75,15 +74,15 @@ def _joined(stretches: Iterable[_Stretch]) -> list[_Stretch]:
 
 
 def _as_sum(it: _Stretch) -> UsageSum:
-    hours = (rate * (it.end - it.start) / (unit * _HOUR) for rate, unit in zip(it.rates, _RATES.values(), strict=True))
-    return UsageSum(datetime.fromtimestamp(it.start, UTC), datetime.fromtimestamp(it.end, UTC), *map(float, hours))
+    hours = (rate * (it.end - it.start) / (unit * HOUR) for rate, unit in zip(it.rates, _RATES.values(), strict=True))
+    return UsageSum(time_at(it.start), time_at(it.end), *map(float, hours))
 
 
 def pruned_rows(namespace: str, usage: Sequence[PrunedUsage]) -> Iterator[dict[str, Any]]:
     """Rows of `allocations` that hold each sum evenly, so that every report reads them as it reads the others."""
     sums = [(of, it) for of in usage for it in of.sums]
     for position, (of, it) in enumerate(sums):
-        hours = (second(it.finished_at) - second(it.started_at)) / _HOUR
+        hours = (second(it.finished_at) - second(it.started_at)) / HOUR
         gpus, cpus, memory = it.gpu_hours / hours, it.cpu_hours / hours, round(it.memory_gib_hours * GIB / hours)
         held = Allocation(it.started_at, it.finished_at, gpus, cpus, memory)
         nobodys = Tenancy(it.started_at, None, None, None, None), Terms(None, namespace, of.api_group, of.kind, None)

@@ -10,7 +10,7 @@ from msgspec import Struct
 from msgspec.structs import asdict
 
 from persist.derive import attempts
-from persist.derive.allocations import Accrual, Allocation, Tenancy, Terms, allocation_rows, second
+from persist.derive.allocations import Accrual, Allocation, Tenancy, Terms, allocation_rows
 from persist.derive.attempts import AttemptSpan
 from persist.derive.failures import failure_columns, failure_rows, node_seconds
 from persist.derive.holders import jobless_pod_rows
@@ -20,6 +20,7 @@ from persist.derive.timeline import JobTimeline
 from persist.derive.totals import Totals
 from persist.model.records import Job, JobRole
 from persist.model.snapshots import Role
+from persist.model.times import second
 from persist.model.vocabulary import FINAL, Status
 from persist.normalize.catalog import Catalog
 from persist.normalize.holders import Holder

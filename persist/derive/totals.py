@@ -6,9 +6,10 @@ from typing import Any
 
 from msgspec import Struct, field
 
-from persist.derive.allocations import NANO, Accrual, Allocation, Tenancy, Terms, second
+from persist.derive.allocations import NANO, Accrual, Allocation, Tenancy, Terms
 from persist.derive.pods import PodSummary
 from persist.model.snapshots import Role
+from persist.model.times import second
 
 
 class Totals(Struct, kw_only=True):

@@ -17,6 +17,7 @@ from persist.importer.documents import Found, Location, ParseError, Skipped, Sou
 from persist.importer.json_reader import LOG_TIME, read_json
 from persist.importer.text import Lines, UnreadableFile, read_text
 from persist.importer.yaml_reader import YamlReader
+from persist.model.times import time_at
 
 _WORTH_READING = re.compile(r"\.(?:(?:jsonl?|ndjson|ya?ml|log)(?:[.-][\d.T-]+)?|gz|zstd?|bz2|xz)$", re.IGNORECASE)
 _DERIVED_IN_ARCHIVE = re.compile(
@@ -37,7 +38,7 @@ class File(Source):
         self.time = datetime.now(UTC).replace(microsecond=0)
         if path and path.exists():
             facts = path.stat()
-            self.time = datetime.fromtimestamp(int(facts.st_mtime), UTC)
+            self.time = time_at(int(facts.st_mtime))
             self.size = facts.st_size if stat.S_ISREG(facts.st_mode) else None
 
     def read(self, advance: Callable[[int], None]) -> Iterator[Found]:

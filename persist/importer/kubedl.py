@@ -15,6 +15,7 @@ from persist.importer.objects import Objects
 from persist.model.change import Object, Operation, decode_json, encode_change
 from persist.model.origin import Origin, fit_name
 from persist.model.text import parse_zone
+from persist.model.times import rfc3339
 from persist.normalize.catalog import Catalog, Kind
 from persist.normalize.jobs import KUBEDL_GROUPS, KUBEDL_REMARK
 from persist.redaction import Redactor
@@ -43,10 +44,7 @@ class Row:
         """The first of these that is set, in UTC. In the hour that a clock repeats, it is no earlier than `after`."""
         for value in map(self._values.get, columns):
             if isinstance(value, datetime) and 1970 < value.year < 2100:  # Go and MySQL both have a time for "never"
-                first, second = (
-                    f"{value.replace(tzinfo=self._zone, fold=fold).astimezone(UTC):%Y-%m-%dT%H:%M:%SZ}"
-                    for fold in (0, 1)
-                )
+                first, second = (rfc3339(value.replace(tzinfo=self._zone, fold=fold)) for fold in (0, 1))
                 return second if after and first < after else first
         return None
 

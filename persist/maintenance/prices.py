@@ -10,7 +10,7 @@ from persist.db.prices import read_prices, store_prices
 from persist.derive.prices import Prices, StoredPrices
 from persist.errors import InvalidRecord, NotFound, PersistError
 from persist.model.change import decode_json, encode_change
-from persist.model.checkpoint import now_ms
+from persist.model.times import now_ms
 
 
 def change_prices(database: Database, archive: Archive | None, table: Prices, dry_run: bool = False) -> str | None:

@@ -23,8 +23,8 @@ from persist.maintenance.days import days_of
 from persist.maintenance.prices import restore_prices, share_prices
 from persist.maintenance.rebuild import Rebuild
 from persist.model.change import decode_json, encode_sorted
-from persist.model.checkpoint import now_ms
 from persist.model.origin import Origin
+from persist.model.times import now_ms
 from persist.normalize.catalog import Catalog
 from persist.runtime.outages import retry_until_available
 from persist.runtime.tasks import cancel, in_thread, race

@@ -1,6 +1,6 @@
 """How far a collector has got in its cluster, and a sink on the bus."""
 
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import TypeAlias
 
 from msgspec import Struct
@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from persist.model.change import Reject
 from persist.model.notices import GapCause, Recovery
 from persist.model.origin import ClusterIdentity, name_taken
+from persist.model.times import now_ms, time_at_ms
 
 
 class LastSeenObject(Struct, frozen=True, array_like=True, gc=False):
@@ -121,14 +122,6 @@ RecordPosition: TypeAlias = tuple[int, int, int]
 """Of one record: its partition, its offset, and the Unix millisecond at which it was published."""
 
 
-def time_of(milliseconds: int) -> datetime:
-    return datetime.fromtimestamp(max(0, milliseconds) / 1000, UTC)
-
-
-def now_ms() -> int:
-    return int(datetime.now(UTC).timestamp() * 1000)
-
-
 def located(reject: Reject, position: RecordPosition) -> Reject:
     partition, offset, at = position
-    return replace(reject, published_at=time_of(min(at, now_ms())), position=f"{partition}:{offset}")
+    return replace(reject, published_at=time_at_ms(min(at, now_ms())), position=f"{partition}:{offset}")

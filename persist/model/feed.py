@@ -1,8 +1,10 @@
 """The feed's types of entry, and its cursors."""
 
 import re
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from enum import StrEnum
+
+from persist.model.limits import EARLIEST_TIME
 
 
 class EntryType(StrEnum):
@@ -17,7 +19,6 @@ class EntryType(StrEnum):
 
 OF_JOBS = frozenset({EntryType.STATUS, EntryType.FINISHED, EntryType.CORRECTED})
 
-_EPOCH, _MICROSECOND = datetime(1970, 1, 1, tzinfo=UTC), timedelta(microseconds=1)
 CURSOR = re.compile(r"[0-9]{12}-[0-9a-f]{13}")
 
 
@@ -26,7 +27,7 @@ def cursor_of(number: int, appended_at: datetime) -> str:
 
     So a cursor is checked against its row, and nothing has to notice a restore.
     """
-    return f"{number:012d}-{(appended_at - _EPOCH) // _MICROSECOND:013x}"
+    return f"{number:012d}-{(appended_at - EARLIEST_TIME) // timedelta.resolution:013x}"
 
 
 def number_in(cursor: str) -> int:

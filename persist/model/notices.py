@@ -13,6 +13,7 @@ from persist.errors import InvalidRecord
 from persist.model.change import REFUSED, SEQUENCE_PATTERN, Change, ChangeType, decode_json, digest, encode_change
 from persist.model.limits import CLOCK_TOLERANCE, EARLIEST_TIME, LATEST_TIME, MAX_INTEGER
 from persist.model.origin import NAME_PATTERN, Origin
+from persist.model.times import HOUR
 
 Time: TypeAlias = Annotated[datetime, Meta(tz=True)]
 Hours: TypeAlias = Annotated[float, Meta(ge=0, le=1e40)]
@@ -313,7 +314,7 @@ class PodUtilization(Struct, frozen=True, kw_only=True, omit_defaults=True):
     memory_limit_bytes: Count | None = None
 
     def __post_init__(self) -> None:
-        if not self.start < self.end <= 3600:
+        if not self.start < self.end <= HOUR:
             raise ValueError("a reading must last a second or more, within its hour")
         if not self.busy_millis + self.idle_millis <= self.measured_millis <= 1000 * (self.end - self.start):
             raise ValueError("busy and idle time must fit in the measured time, and that in the reading")
@@ -328,7 +329,7 @@ class Utilization(Notice, frozen=True, kw_only=True):
     pods: list[PodUtilization]
 
     def __post_init__(self) -> None:
-        if self.hour.timestamp() % 3600:
+        if self.hour.timestamp() % HOUR:
             raise ValueError("`hour` must be a whole hour of UTC")
 
 

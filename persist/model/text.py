@@ -7,6 +7,7 @@ from functools import lru_cache
 from zoneinfo import ZoneInfo
 
 from persist.errors import InvalidRecord
+from persist.model.limits import MAX_INTEGER
 
 CUT_MARK = "…[cut]"
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
@@ -37,7 +38,6 @@ def printable(text: str) -> str:
     return _CONTROLS.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
-_LARGEST = 2**63 - 1
 _SCALES = {
     "": Fraction(1),
     **{suffix: Fraction(1, 1000**power) for power, suffix in enumerate("mun", 1)},
@@ -61,7 +61,7 @@ def parse_quantity(quantity: str | float) -> Fraction:
 @lru_cache(maxsize=1024)
 def _value_of(number: str, exponent: str | None, suffix: str) -> Fraction:
     value = Fraction(number) * (Fraction(10) ** int(exponent) if exponent else _SCALES[suffix])
-    return max(Fraction(-_LARGEST), min(value, Fraction(_LARGEST)))
+    return max(Fraction(-MAX_INTEGER), min(value, Fraction(MAX_INTEGER)))
 
 
 def parse_zone(name: str) -> tzinfo:

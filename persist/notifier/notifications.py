@@ -12,6 +12,7 @@ from prometheus_client import Counter
 from persist.db.cursors import Cursor, Lease
 from persist.errors import NotFound, PersistError
 from persist.model.feed import EntryType, number_in
+from persist.model.times import MINUTE
 from persist.model.vocabulary import FINAL, Fault, Status
 from persist.notifier.consumer import Consumer
 from persist.notifier.destinations import Destination, destinations_of
@@ -29,7 +30,6 @@ NOTIFICATIONS = Counter(
 )
 
 _OLDEST = timedelta(days=1)
-_MINUTE = 60
 _LOG_DELAY = timedelta(seconds=1.5)  # a culprit's log follows its end by a moment, and may change the cause
 
 
@@ -42,7 +42,7 @@ class _Pace(Struct):
     counting_since: float = 0
 
     def has_room(self, limit: int) -> bool:
-        self.sent = [at for at in self.sent if at > time.time() - _MINUTE]
+        self.sent = [at for at in self.sent if at > time.time() - MINUTE]
         return len(self.sent) < limit
 
     def count(self, entry: FeedEntry) -> None:
@@ -52,7 +52,7 @@ class _Pace(Struct):
         self.counts[str(what)] = self.counts.get(what, 0) + 1
 
     def owes_counts(self, limit: int) -> bool:
-        return bool(self.counts) and self.counting_since <= time.time() - _MINUTE and self.has_room(limit)
+        return bool(self.counts) and self.counting_since <= time.time() - MINUTE and self.has_room(limit)
 
 
 def _pace_in(state: str | None) -> _Pace:

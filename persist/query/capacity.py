@@ -12,6 +12,7 @@ from typing import Annotated, Any, ClassVar, NamedTuple, TypeAlias
 from msgspec import Struct
 
 from persist.model.origin import StoredCluster
+from persist.model.times import HOUR, time_at
 from persist.model.vocabulary import Status
 from persist.query.base import InvalidQuery, QueryContext, flag
 from persist.query.completeness import MAX_AGE, Completeness
@@ -19,7 +20,7 @@ from persist.query.filters import WindowQuery, gpu_model_names, parse_zone
 from persist.query.held import held_hours
 from persist.query.installed import Capacity, NodeHours
 from persist.query.lazy import Select, sa, tables
-from persist.query.periods import HOUR, UNITS, Periods, time_at
+from persist.query.periods import UNITS, Periods
 from persist.query.pruned import pruned_warnings
 from persist.query.usage import periods_of
 

@@ -8,10 +8,10 @@ from typing import Any, TypeAlias
 from msgspec import Struct
 
 from persist.model.origin import StoredCluster
+from persist.model.times import DAY
 from persist.query.base import Query, QueryContext
 from persist.query.completeness import read_clusters
 from persist.query.lazy import sa, tables
-from persist.query.periods import DAY
 
 
 class Choices(Struct, kw_only=True):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from itertools import groupby
 from typing import NamedTuple
 
@@ -13,6 +13,7 @@ from msgspec import Struct
 from persist.model.limits import CLOCK_TOLERANCE
 from persist.model.notices import GapCause
 from persist.model.origin import Origin, StoredCluster
+from persist.model.times import time_at_ms
 from persist.query.base import QueryContext
 from persist.query.filters import Window
 from persist.query.lazy import Condition, sa, tables, views
@@ -200,7 +201,7 @@ def is_missing_in_sql(ctx: QueryContext) -> Condition:
 
     gap = tables.gaps.c
     refilled = (
-        sa.and_(gap.region == region, gap.started_at < datetime.fromtimestamp(state.refilled_at / 1000, UTC))
+        sa.and_(gap.region == region, gap.started_at < time_at_ms(state.refilled_at))
         for region, state in read_states(ctx.connection).items()
     )
     from_archive = sa.and_(gap.resource == "archive", sa.or_(sa.false(), *refilled))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from functools import cache
 from itertools import pairwise
 from math import fsum
@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeAlias, get_args
 from msgspec import Meta, Struct
 
 from persist.derive.prices import Prices, Terms, round_money
+from persist.model.times import time_at
 from persist.model.visibility import LOGS
 from persist.model.vocabulary import Fault, Status
 from persist.query import filters
@@ -274,7 +275,7 @@ def _sums(query: FailuresQuery, matching: list[Condition], prices: Prices | None
 def _price_keys(prices: Prices) -> list[Any]:
     """An attempt that ran across a change of price keeps its own times, and so a row of its own."""
     it = tables.failures.c
-    terms, changes = [it[name] for name in Terms._fields], [datetime.fromtimestamp(at, UTC) for at in prices.starts[1:]]
+    terms, changes = [it[name] for name in Terms._fields], [time_at(at) for at in prices.starts[1:]]
     if not changes:
         return terms
 

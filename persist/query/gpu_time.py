@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
+from persist.derive.allocations import NANO
 from persist.model.notices import GPU_TIME
+from persist.model.times import DAY, HOUR
 from persist.query.base import QueryContext
 from persist.query.lazy import Column, Condition, Select, sa, tables, views
-from persist.query.periods import DAY, HOUR, integrate, number, whole_days
+from persist.query.periods import integrate, number, whole_days
 
 
 class GpuTime(NamedTuple):
@@ -28,7 +30,7 @@ def gpu_time(ctx: QueryContext, held: Select, bounds: Sequence[int]) -> Iterator
     """By the columns of `held`, which selects from the allocations."""
     for part in (*_of_readings(ctx, held, bounds), *_of_pruned(ctx, held)):
         for key, bound, nanos in integrate(ctx, *part, bounds):
-            yield GpuTime(key, bound, [it / (HOUR * 10**9) for it in nanos])
+            yield GpuTime(key, bound, [it / (HOUR * NANO) for it in nanos])
 
 
 def _of_readings(ctx: QueryContext, held: Select, bounds: Sequence[int]) -> Iterator[_Stretches]:

@@ -6,9 +6,11 @@ from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+from persist.derive.allocations import GIB, MICRO, NANO
+from persist.model.times import DAY, HOUR
 from persist.query.base import QueryContext
 from persist.query.lazy import Column, Select, sa, tables, views
-from persist.query.periods import DAY, HOUR, Span, bound_before, integrate, number, whole_days
+from persist.query.periods import Span, bound_before, integrate, number, whole_days
 
 
 class Held(NamedTuple):
@@ -38,7 +40,7 @@ def held_hours(
         for key, second, (gpu, cpu, memory) in integrate(ctx, sql, it.start_second, end, rates, finer):
             if not any(start <= second < end for start, end in counted):
                 bound = bounds[bisect_right(bounds, second) - 1]
-                yield Held(key, bound, gpu / (HOUR * 10**9), cpu / (HOUR * 10**9), memory / (HOUR * 2**30))
+                yield Held(key, bound, gpu / (HOUR * NANO), cpu / (HOUR * NANO), memory / (HOUR * GIB))
 
 
 def reaching(allocations: Select, since: int, spans: Sequence[Span]) -> list[tuple[Select, Column]]:
@@ -60,6 +62,6 @@ def _of_days(ctx: QueryContext, keys: Select, bounds: Sequence[int], days: Seque
     *key, gpus, cpus, gibs = (
         rows.add_columns(it.gpu_micros, it.cpu_micros, it.gib_micros).where(sa.or_(*within)).subquery().c
     )
-    totals = (sa.func.sum(it * views.double(1)) / views.double(HOUR * 10**6) for it in (gpus, cpus, gibs))
+    totals = (sa.func.sum(it * views.double(1)) / views.double(HOUR * MICRO) for it in (gpus, cpus, gibs))
     for row in ctx.rows(sa.select(*key, *totals).group_by(*key)):
         yield Held(row[:-4], *row[-4:])

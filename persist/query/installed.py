@@ -12,15 +12,16 @@ from datetime import datetime
 from functools import cache
 from typing import Any, NamedTuple, TypeAlias
 
-from persist.derive.allocations import NANO, OPEN, second
+from persist.derive.allocations import NANO, OPEN
 from persist.model.limits import EARLIEST_TIME
 from persist.model.notices import GapCause
 from persist.model.origin import Origin
+from persist.model.times import HOUR, second, time_at
 from persist.query.base import QueryContext
 from persist.query.completeness import is_missing_in_sql
 from persist.query.filters import is_gpu_model, unindexed
 from persist.query.lazy import Column, Condition, Select, sa, tables, views
-from persist.query.periods import HOUR, Span, integrate, number, time_at
+from persist.query.periods import Span, integrate, number
 from persist.query.sweep import HeldEdges, Sweep, parts_of
 
 Key: TypeAlias = tuple[Any, ...]

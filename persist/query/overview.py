@@ -11,12 +11,13 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
+from persist.model.times import HOUR, time_at
 from persist.model.vocabulary import FINAL, Status
 from persist.query.base import QueryContext
 from persist.query.completeness import MAX_AGE, Completeness
 from persist.query.filters import ReportQuery, parse_zone
 from persist.query.lazy import sa, tables
-from persist.query.periods import HOUR, Periods
+from persist.query.periods import Periods
 from persist.query.pruned import pruned_warnings
 from persist.query.status import ClusterState, cluster_states
 from persist.query.usage import UsageAggregator, UsageRow, periods_of, window_of
@@ -131,6 +132,4 @@ def _points(sums: UsageAggregator, periods: Periods, last_seen: int) -> Iterator
         row = row or UsageRow()
         hours = ((last_seen if start < last_seen < end else end) - start) / HOUR
         lost, capacity = row.failed_gpu_hours + row.preempted_gpu_hours, row.capacity_gpu_hours
-        yield Point(
-            datetime.fromtimestamp(start, UTC), row.gpu_hours / hours, lost / hours, capacity and capacity / hours
-        )
+        yield Point(time_at(start), row.gpu_hours / hours, lost / hours, capacity and capacity / hours)

@@ -5,19 +5,18 @@ from __future__ import annotations
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from datetime import UTC, datetime, time, timedelta, tzinfo
+from datetime import datetime, time, timedelta, tzinfo
 from itertools import groupby, pairwise
 from typing import Any, TypeAlias
 
+from persist.model.times import DAY, HOUR
 from persist.query.base import InvalidQuery, QueryContext
 from persist.query.lazy import Column, Select, sa, views
 
 Span: TypeAlias = tuple[int, int]
 
-HOUR = 3600
 UNITS = ("hour", "day", "week", "month")
 _MOST_PERIODS = 100_000
-DAY = 86_400
 _MOST_SPANS = 100  # which is eight years by the months of a zone
 
 
@@ -54,10 +53,6 @@ class Periods:
         # Where clocks go back over midnight, it can come twice.
         midnights = (int(datetime.combine(day, time(fold=fold), self._zone).timestamp()) for fold in (0, 1))
         return next((midnight for midnight in midnights if midnight > second), second + HOUR)
-
-
-def time_at(second: int) -> datetime:
-    return datetime.fromtimestamp(second, UTC)
 
 
 def whole_days(bounds: Sequence[int]) -> list[Span]:

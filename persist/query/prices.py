@@ -12,6 +12,7 @@ import msgspec
 from persist.derive.prices import Price, Prices, Rate
 from persist.errors import PersistError
 from persist.model.limits import EARLIEST_TIME, LATEST_TIME
+from persist.model.times import HOUR
 from persist.settings.sources import field_name, read_yaml_file
 
 _MOST_ENTRIES = 1000
@@ -41,7 +42,7 @@ def _problem(table: Prices) -> str | None:
     for price in table.prices:
         if not (given := [name for name in Rate._fields if getattr(price, name) is not None]):
             return f"has no price for {price}. Add per-gpu-hour, per-cpu-hour or per-gib-hour."
-        if price.since and price.since.timestamp() % 3600:
+        if price.since and price.since.timestamp() % HOUR:
             return f"has a price for {price}, which is not a whole hour of UTC. Costs are kept by the hour: choose one."
         for name in given:
             if (other := first.setdefault((price.terms, price.start, name), price)) is not price:

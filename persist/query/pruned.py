@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from persist.model.times import HOUR
 from persist.query.base import QueryContext
 from persist.query.filters import Window
 from persist.query.lazy import Condition, sa, tables
-from persist.query.periods import HOUR, number
+from persist.query.periods import number
 
 _MOST_CUTS = 100
 

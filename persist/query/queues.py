@@ -11,11 +11,13 @@ from typing import Annotated, Any, ClassVar, NamedTuple
 
 from msgspec import Struct
 
+from persist.derive.allocations import MICRO
+from persist.model.times import HOUR, time_at
 from persist.query.base import InvalidQuery, QueryContext, argument, equal, flag
 from persist.query.completeness import Completeness
 from persist.query.filters import Window, WindowQuery, parse_zone
 from persist.query.lazy import Condition, Select, sa, tables, views
-from persist.query.periods import HOUR, UNITS, Periods, Span, bound_before, number, time_at
+from persist.query.periods import UNITS, Periods, Span, bound_before, number
 from persist.query.pruned import pruned_warnings
 from persist.query.sweep import HeldEdges, Key, Sweep, parts_of
 from persist.query.usage import periods_of
@@ -31,7 +33,6 @@ from persist.query.waits import (
     read_waits,
 )
 
-_MICRO = 10**6
 _PARTIAL = "Quota and borrowing are a whole cluster's. Where you may see only some namespaces, only their jobs count."
 
 
@@ -197,7 +198,7 @@ class _Rows:
         for (bound, key), parts in sums.items():
             *micros, known_seconds = map(sum, zip(*parts, strict=True))
             row = self._row(bound, key)
-            row.gpu_hours, quota, borrowed, row.unknown_quota_gpu_hours = (it / (_MICRO * HOUR) for it in micros)
+            row.gpu_hours, quota, borrowed, row.unknown_quota_gpu_hours = (it / (MICRO * HOUR) for it in micros)
             if known_seconds:
                 row.quota_gpu_hours = quota
                 row.borrowed_gpu_hours = None if self._ctx.scope.namespace else borrowed
@@ -256,8 +257,8 @@ def _nominal(quotas: Sequence[_Quota], span: Span) -> Iterator[tuple[int, int | 
     steps: dict[int, list[tuple[int, int]]] = defaultdict(list, {span[0]: []})
     for it in quotas:
         if (start := max(it.start, span[0])) < (end := min(it.end, span[1])):
-            steps[start].append((1, round(it.nominal * _MICRO)))
-            steps[end].append((-1, -round(it.nominal * _MICRO)))
+            steps[start].append((1, round(it.nominal * MICRO)))
+            steps[end].append((-1, -round(it.nominal * MICRO)))
     known = total = 0
     for at in sorted(steps):
         known, total = known + sum(it for it, _ in steps[at]), total + sum(it for _, it in steps[at])

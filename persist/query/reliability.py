@@ -8,6 +8,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from persist.model.times import DAY, HOUR
 from persist.query.base import QueryContext
 from persist.query.filters import ReportQuery, same_job
 from persist.query.lazy import Condition, sa, tables
@@ -26,7 +27,7 @@ class Reliability(Struct, kw_only=True):
 
     @classmethod
     def of(cls, size: str, seconds: float, node_seconds: float, failures: float) -> Reliability:
-        hours, node_days = seconds / 3600, node_seconds / 86400
+        hours, node_days = seconds / HOUR, node_seconds / DAY
         return cls(
             size=size,
             run_hours=round(hours, 4),

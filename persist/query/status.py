@@ -15,6 +15,7 @@ from persist.errors import PersistError
 from persist.model.limits import CLOCK_TOLERANCE
 from persist.model.notices import GapCause
 from persist.model.origin import ClusterIdentity, StoredCluster
+from persist.model.times import DAY
 from persist.query.base import Query, QueryContext, Scope, flag
 from persist.query.completeness import (
     MAX_AGE,
@@ -112,7 +113,7 @@ class StatusQuery(Query[StatusReport], frozen=True, kw_only=True):
     ] = MAX_AGE.seconds
     gap_seconds: Annotated[
         _Count, flag("For how long after its end a gap is a problem.", "--gaps-within", metavar="DURATION")
-    ] = 86400
+    ] = DAY
     known_dead_letters: Annotated[_Count, flag("How many dead letters to accept.")] = 0
     limit: Annotated[_Count, flag("How many gaps, and reasons for dead letters, to list; 0 for all.")] = 20
 

@@ -15,10 +15,11 @@ from typing import Any, Generic, TypeAlias, TypeVar
 import msgspec
 
 from persist.errors import PersistError
+from persist.model.times import DAY
 from persist.query.base import QueryContext
 from persist.query.held import reaching
 from persist.query.lazy import Column, Select, sa, tables, views
-from persist.query.periods import DAY, Span, number
+from persist.query.periods import Span, number
 
 S = TypeVar("S", bound=Hashable)
 Key: TypeAlias = tuple[Any, ...]

@@ -7,7 +7,7 @@ import re
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from datetime import UTC, datetime, tzinfo
+from datetime import datetime, tzinfo
 from functools import cache, partial
 from itertools import starmap
 from math import fsum
@@ -18,6 +18,7 @@ from msgspec.structs import replace
 
 from persist.derive.prices import Prices, Rate, Terms, round_money
 from persist.model.origin import StoredCluster
+from persist.model.times import DAY, HOUR, time_at
 from persist.model.vocabulary import FINAL, Cause, Status
 from persist.normalize.resources import why_uncounted
 from persist.query.base import InvalidQuery, QueryContext, Scope, flag
@@ -36,7 +37,7 @@ from persist.query.gpu_time import gpu_time
 from persist.query.held import held_hours
 from persist.query.installed import Capacity
 from persist.query.lazy import Column, Condition, Select, sa, tables
-from persist.query.periods import DAY, HOUR, UNITS, Periods, number
+from persist.query.periods import UNITS, Periods, number
 from persist.query.pruned import cut_warnings, pruned_warnings
 from persist.query.waits import queue_of
 
@@ -245,7 +246,7 @@ def _unmatched_prices(ctx: QueryContext, prices: Prices | None, priced: Collecti
 
 
 def window_of(query: ReportQuery[Any], periods: Periods | None) -> tuple[datetime | None, datetime | None]:
-    first, last = (datetime.fromtimestamp(periods.bounds[end], UTC) if periods else None for end in (0, -1))
+    first, last = (time_at(periods.bounds[end]) if periods else None for end in (0, -1))
     return query.since or first, query.until or last
 
 

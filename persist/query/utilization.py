@@ -8,11 +8,12 @@ from typing import Any
 
 from msgspec import Struct
 
+from persist.model.times import HOUR, time_at
 from persist.query.base import Query, QueryContext
 from persist.query.filters import of_job
 from persist.query.job import JobName, find_job
 from persist.query.lazy import Column, Select, sa, tables, views
-from persist.query.periods import HOUR, number, time_at
+from persist.query.periods import number
 from persist.query.rows import JobRow
 from persist.query.words import counted
 
@@ -85,7 +86,7 @@ class UtilizationQuery(Query[UtilizationHistory], frozen=True, kw_only=True):
 
 def utilization_of(ctx: QueryContext, job: JobRow) -> Utilization | None:
     life, pod, one = tables.pod_utilization.c, tables.pods.c, views.double(1)
-    asked_for = sa.case((life.cpu_millis >= 0, pod.cpus * (life.end_second - life.start_second) / views.HOUR))
+    asked_for = sa.case((life.cpu_millis >= 0, pod.cpus * (life.end_second - life.start_second) / views.double(HOUR)))
     cpus, energy = (sa.func.sum(it * one) / views.double(_MILLIS) for it in (life.cpu_millis, life.energy_joules))
     sums = _gpu_hours(life.measured_millis), cpus, sa.func.sum(asked_for), energy
     measured, used_cpus, held_cpus, kwh = ctx.rows(_readings(job, tables.pod_utilization, *sums))[0]

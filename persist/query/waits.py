@@ -11,13 +11,15 @@ from typing import Any, NamedTuple
 
 from msgspec import Struct
 
+from persist.derive.allocations import MICRO, NANO, OPEN
 from persist.model.notices import report_name
+from persist.model.times import time_at
 from persist.model.vocabulary import Status
 from persist.query.base import QueryContext, Scope, as_struct, equal
 from persist.query.completeness import read_clusters
 from persist.query.filters import Window, same_job
 from persist.query.lazy import Column, Condition, Select, sa, tables, views
-from persist.query.periods import integrate, number, time_at
+from persist.query.periods import integrate, number
 from persist.query.rows import JobRow
 from persist.query.words import counted, duration
 
@@ -28,7 +30,6 @@ SIZES = {"0": 0, "1": 1, "2-4": 4, "5-8": 8, "9-32": 32, "33-128": 128, "129+": 
 _RECENT = timedelta(days=30)
 _HOLDERS_SHOWN = 5
 _WAITING = Status.QUEUED.value, Status.PENDING.value
-_MICRO = 10**6
 _VOLCANO_JOBS = "batch.volcano.sh"
 _KUEUE_LABEL = "kueue.x-k8s.io/queue-name"
 
@@ -246,7 +247,7 @@ def read_depths(ctx: QueryContext, bounds: Sequence[int]) -> dict[tuple[int, Que
     known = {it.cluster: int(it.last_seen_at.timestamp()) for it in read_clusters(ctx)}
     queues, following = _Queues(ctx), dict(pairwise(bounds))
     depths: dict[tuple[int, QueueKey], tuple[float, float]] = {}
-    rates = number(1), sa.func.round(job.gpus * _MICRO)
+    rates = number(1), sa.func.round(job.gpus * MICRO)
     for key, bound, (seconds, micros) in integrate(ctx, keys, start, end, rates, bounds):
         waiter = _Waiter.of(key)
         # One that was admitted waited for that queue, wherever its LocalQueue has pointed since.
@@ -254,7 +255,7 @@ def read_depths(ctx: QueryContext, bounds: Sequence[int]) -> dict[tuple[int, Que
             last = known[queue.cluster]
             span = (last if bound < last < following[bound] else following[bound]) - bound
             jobs, gpus = depths.get((bound, queue), (0.0, 0.0))
-            depths[bound, queue] = round(jobs + seconds / span, 9), round(gpus + micros / _MICRO / span, 9)
+            depths[bound, queue] = round(jobs + seconds / span, 9), round(gpus + micros / MICRO / span, 9)
     return depths
 
 
@@ -302,8 +303,6 @@ def _is_in(source: sa.FromClause, queue: QueueKey) -> Condition:
 
 
 def _holders(ctx: QueryContext, queue: QueueKey) -> list[sa.Row[*tuple[Any, ...]]]:
-    from persist.derive.allocations import NANO, OPEN
-
     it = tables.allocations.c
     holder = it.namespace, it.kind, it.holder_name.label("name"), it.job_uid
     held = (

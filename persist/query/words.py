@@ -11,8 +11,9 @@ import yaml
 from msgspec import Struct
 
 from persist.model.text import printable, spreadsheet_text
+from persist.model.times import DAY, HOUR, MINUTE
 
-_UNITS = ((86400, "d"), (3600, "h"), (60, "m"), (1, "s"))
+_UNITS = ((DAY, "d"), (HOUR, "h"), (MINUTE, "m"), (1, "s"))
 # To kubectl these are booleans and numbers, though not to PyYAML.
 _NOT_TEXT_TO_KUBECTL = re.compile(r"[yYnN]|[-+]?(0[oOxXbB]\w+|\.?\d[\d_.]*([eE][-+]?\d+)?)")
 _BIDI_CONTROLS = re.compile(r"[\x85\u2028\u2029\u202a-\u202e\u2066-\u2069]")

@@ -17,10 +17,11 @@ from persist.bus.base import Bus, CommitToken, Delivery, Group, Loss
 from persist.db.positions import Restored
 from persist.errors import PersistError, Unavailable
 from persist.model.change import Change
-from persist.model.checkpoint import Checkpoint, Position, located, now_ms
+from persist.model.checkpoint import Checkpoint, Position, located
 from persist.model.limits import MIB
 from persist.model.notices import Gap, GapCause
 from persist.model.origin import Origin, parse_source
+from persist.model.times import now_ms
 from persist.runtime.batching import Batch, Batcher
 from persist.runtime.outages import retry_until_available
 from persist.runtime.tasks import cancel, in_thread, race, wait_at_most

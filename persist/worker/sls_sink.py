@@ -4,7 +4,6 @@ import logging
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 from persist.errors import InvalidRecord, PersistError, Unavailable
@@ -12,6 +11,7 @@ from persist.model.change import Change, ChangeType, Operation, Reject, digest
 from persist.model.limits import MIB
 from persist.model.snapshots import EventSnapshot
 from persist.model.text import cut
+from persist.model.times import rfc3339
 from persist.normalize.catalog import Catalog
 from persist.runtime.batching import BatchLimits
 from persist.runtime.rrsa import Rrsa, has_rrsa
@@ -142,8 +142,8 @@ def _as_log(change: Change, event: EventSnapshot) -> _Log:
     if not 0 < last.timestamp() < 2**32:
         raise InvalidRecord("its time is out of SLS's range")
     contents = {
-        "FirstTimestamp": _rfc3339(event.first_at or last),
-        "LastTimestamp": _rfc3339(last),
+        "FirstTimestamp": rfc3339(event.first_at or last),
+        "LastTimestamp": rfc3339(last),
         "Count": str(event.occurrences),
         "Name": event.name,
         "Kind": event.object_kind,
@@ -156,10 +156,6 @@ def _as_log(change: Change, event: EventSnapshot) -> _Log:
         "Region": change.origin.region,
     }
     return _Log(int(last.timestamp()), [(key, cut(value or "", _VALUE_CHARACTERS)) for key, value in contents.items()])
-
-
-def _rfc3339(time: datetime) -> str:
-    return f"{time.astimezone(UTC):%Y-%m-%dT%H:%M:%SZ}"
 
 
 def _calls(logs: list[_Log]) -> Iterator[list[_Log]]:

@@ -17,7 +17,8 @@ from persist.errors import PersistError
 from persist.maintenance import corrections
 from persist.maintenance.corrections import Corrector
 from persist.maintenance.recovery import Refiller, archived_rules, begin_rebuild, change_rules
-from persist.model.checkpoint import Offset, now_ms
+from persist.model.checkpoint import Offset
+from persist.model.times import now_ms
 from persist.normalize.catalog import Catalog
 from persist.settings.kinds import KindSettings, Rules
 from persist.testing import job

@@ -17,9 +17,10 @@ from persist.bus.kafka.offsets import CheckpointTopic, Commit, committed
 from persist.bus.kafka.parts import Part, assemble, part_in
 from persist.bus.kafka.topics import Topics
 from persist.errors import PersistError, Unavailable
-from persist.model.checkpoint import Offset, Offsets, RecordPosition, now_ms, time_of
+from persist.model.checkpoint import Offset, Offsets, RecordPosition
 from persist.model.limits import MIB
 from persist.model.notices import GapCause
+from persist.model.times import now_ms, time_at_ms
 
 log = logging.getLogger(__name__)
 
@@ -218,9 +219,9 @@ class GroupConsumer(ConsumerRebalanceListener):  # type: ignore[misc]
             assignment.delivered[partition.partition] = Offset(start.offset, start.at or earliest.at)
             self._consumer.seek(partition, start.offset)
         if lost:
-            losses.append(Loss(time_of(min(lost)), time_of(max(lost))))
+            losses.append(Loss(time_at_ms(min(lost)), time_at_ms(max(lost))))
         if self._load and any(first and number not in offsets for (_, number), first in firsts.items()):
-            losses.append(Loss(None, time_of(now)))
+            losses.append(Loss(None, time_at_ms(now)))
         assignment.positioned, assignment.stored = True, assignment.stored or dict(assignment.delivered)
         return assignment.deliver(losses=losses)
 
@@ -235,7 +236,9 @@ class GroupConsumer(ConsumerRebalanceListener):  # type: ignore[misc]
                 number: bookmarks[number] for _, number in assignment.partitions if number in bookmarks
             } | commits
         replaced = {number: it.at for number, it in commits.items() if it.topic_id not in ("", assignment.topic_id)}
-        losses = [Loss(time_of(min(replaced.values())), time_of(now_ms()), GapCause.BUS_REPLACED)] if replaced else []
+        losses = (
+            [Loss(time_at_ms(min(replaced.values())), time_at_ms(now_ms()), GapCause.BUS_REPLACED)] if replaced else []
+        )
         return {number: Offset(it.offset, it.at) for number, it in commits.items() if number not in replaced}, losses
 
     async def _take_oversize(self, assignment: Assignment, part: Part) -> Delivery:
@@ -246,7 +249,7 @@ class GroupConsumer(ConsumerRebalanceListener):  # type: ignore[misc]
         since = assignment.delivered[last.partition].at
         assignment.pass_record()
         if whole is None and held.start > 0:
-            return assignment.deliver(losses=[Loss(time_of(min(since, last.timestamp)), time_of(last.timestamp))])
+            return assignment.deliver(losses=[Loss(time_at_ms(min(since, last.timestamp)), time_at_ms(last.timestamp))])
         # A lone part ends as a dead letter.
         return assignment.deliver([whole or last.value or b""], [(last.partition, last.offset, last.timestamp)])
 

@@ -14,7 +14,8 @@ from persist.bus.base import Group, Lag
 from persist.bus.kafka.clients import Clients, bounds, read
 from persist.bus.kafka.producer import Message, Producer
 from persist.bus.kafka.topics import Topics
-from persist.model.checkpoint import Checkpoint, time_of
+from persist.model.checkpoint import Checkpoint
+from persist.model.times import time_at_ms
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)
@@ -67,7 +68,7 @@ async def _lag(reader: Any, group: Group, partitions: list[TopicPartition], offs
         if waiting := range(max(held.start, position.offset if position else 0), held.stop):
             behind += len(waiting)
             times += [record.timestamp async for record in read(reader, partition, waiting[:1])]
-    return Lag(group.sink, group.name, group.region, behind, time_of(min(times)) if times else None)
+    return Lag(group.sink, group.name, group.region, behind, time_at_ms(min(times)) if times else None)
 
 
 async def trim(clients: Clients, topics: Topics, leaks: Callable[[bytes], bool], dry_run: bool) -> tuple[int, int]:

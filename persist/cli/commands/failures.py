@@ -15,6 +15,7 @@ from persist.cli.terminal import warn
 from persist.derive.prices import round_money
 from persist.errors import PersistError
 from persist.model.text import cut, printable
+from persist.model.times import HOUR
 from persist.query.failures import (
     MOST_GROUPS,
     FailureGroup,
@@ -188,7 +189,7 @@ def _print_reliability(rows: list[Reliability], output: Format) -> None:
             [
                 [
                     *(it.size, amount(it.run_hours), amount(it.node_days), it.failures),
-                    None if it.mean_hours_between is None else duration(it.mean_hours_between * 3600),
+                    None if it.mean_hours_between is None else duration(it.mean_hours_between * HOUR),
                     amount(it.per_1000_node_days),
                 ]
                 for it in rows

@@ -5,7 +5,7 @@ import time
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Hashable, Sequence
 from contextlib import suppress
-from datetime import UTC, datetime
+from datetime import datetime
 from fnmatch import fnmatchcase
 from functools import partial
 from itertools import compress
@@ -17,6 +17,7 @@ from persist.errors import NotFound, PersistError, Unavailable
 from persist.kube.client import Client
 from persist.kube.identity import cluster_identity
 from persist.kube.resources import NAMESPACES, Resource
+from persist.model.limits import EARLIEST_TIME
 from persist.model.origin import ClusterIdentity
 from persist.model.visibility import AUDIT, EVENTS, LOGS, PODS, Grants, Visibility, manifests_of
 from persist.normalize.rights import AUDIT_RIGHT, Right
@@ -36,7 +37,6 @@ _RIGHTS = {
     EVENTS: Right("", "events", ("list",)),
     AUDIT: AUDIT_RIGHT,
 }
-_ALWAYS = datetime.fromtimestamp(0, UTC)
 _DISCOVERY_SECONDS = 300
 _MOST_API_GROUPS = 256
 _EVERYWHERE = ""
@@ -94,7 +94,9 @@ class Reviewer:
         namespaces = sorted({namespace for each in allowed.values() for namespace in each} - {_EVERYWHERE})
         created = dict(zip(namespaces, await _in_batches(self._history_since, namespaces), strict=True))
         if retired_at:  # whoever retired it handed its history to the namespaces that there were then
-            created = {name: _ALWAYS if since and since <= retired_at else since for name, since in created.items()}
+            created = {
+                name: EARLIEST_TIME if since and since <= retired_at else since for name, since in created.items()
+            }
         return {
             resource: Grants(frozenset({cluster}))
             if each == [_EVERYWHERE]
@@ -117,7 +119,7 @@ class Reviewer:
     async def _history_since(self, namespace: str) -> datetime | None:
         """A namespace that is made again under an old name may be another team's. None if there is none."""
         if any(fnmatchcase(namespace, pattern) for pattern in self._restored):
-            return _ALWAYS
+            return EARLIEST_TIME
         with suppress(NotFound):
             found = await self._client.request("GET", NAMESPACES.path(name=namespace), timeout=REVIEW_SECONDS)
             return datetime.fromisoformat(found["metadata"]["creationTimestamp"])
