@@ -92,3 +92,7 @@ def prices_key(region: str) -> str:
 
 def written_at_key(region: str) -> str:
     return f"{region_prefix(region)}written-at"
+
+
+def first_location_key(region: str) -> str:
+    return f"{region_prefix(region)}first-location"

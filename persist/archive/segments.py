@@ -17,7 +17,7 @@ from msgspec.structs import asdict, replace
 from persist.archive.layout import segment_key, storable
 from persist.errors import InvalidRecord
 from persist.model.change import Change, ChangeType, Reject, decode_json, encode_change
-from persist.model.limits import MAX_RECORD_BYTES, MIB
+from persist.model.limits import MAX_RECORD_BYTES, MIB, check_size
 from persist.model.notices import CapturedLog
 from persist.model.origin import Origin, log_key
 
@@ -114,8 +114,7 @@ def _line(change: Change) -> _Line:
         raise InvalidRecord("its time is out of range") from None
     except (ValueError, RecursionError):
         raise InvalidRecord("it is not JSON in UTF-8") from None
-    if len(content) > MAX_RECORD_BYTES:
-        raise InvalidRecord(f"it is larger than {MAX_RECORD_BYTES} bytes")
+    check_size(content)
     return _Line(change.namespace, change.kind, _name(change), change.subject, change.sequence or "", time, content)
 
 

@@ -12,6 +12,8 @@ from typer.core import TyperCommand, TyperGroup
 
 import persist.cli.commands
 from persist.cli.command import COMMANDS
+from persist.errors import PersistError
+from persist.settings.sources import plain_problem
 
 PANELS = {
     "Record the history": "demo run collect work serve import",
@@ -28,6 +30,16 @@ _ROOT_FLAGS = ("-h", "--help", "--version", "--install-completion", "--show-comp
 
 
 class _Command(TyperCommand):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """A value that Typer refuses is reported like one that a setting refuses."""
+        try:
+            return super().parse_args(ctx, args)
+        except typer.BadParameter as error:
+            if not (error.param and error.message):  # it is missing
+                raise
+            name = max(error.param.opts, key=len) if error.param.param_type_name == "option" else error.param.metavar
+            raise PersistError(f"Wrong value for {name}: {plain_problem(error.message)}.") from None
+
     def format_options(self, ctx: Any, formatter: Any) -> None:
         """Typer's plain help has no panels, and would name a value by its Python type."""
         panels: dict[str, list[Any]] = {"Arguments": [], "Options": []}

@@ -1,7 +1,6 @@
 """The process of `persist demo`: the simulation in place of collectors, with a real bus, worker and server."""
 
 import asyncio
-import gc
 import shlex
 import shutil
 import sys
@@ -106,7 +105,6 @@ class Demo:
             self._process.work(_SINKS, worker, database, archive, self._prices)
             if not self._once:
                 self._process.serve(database, archive, self._prices, server)
-        gc.set_threshold(100_000)  # the history is millions of small objects, hardly any of them in a cycle
         self._process.run()
 
     async def _role(self, bus: Bus, stack: AsyncExitStack) -> list[Part]:

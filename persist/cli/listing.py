@@ -20,6 +20,7 @@ from persist.cli.output import (
     Table,
     age,
     amount,
+    as_heading,
     percent,
     print_csv,
     print_document,
@@ -55,9 +56,7 @@ class Listing:
         typer.Option(metavar="NAMES", help="Only these, joined by commas: a table's headings, or the keys in JSON."),
     ] = None
     no_headers: Annotated[bool, typer.Option("--no-headers", help="Print no line of headings.")] = False
-    watch: Annotated[bool, typer.Option("--watch", "-w", help="Go on, and print each row that is new or changes.")] = (
-        False
-    )
+    watch: Annotated[bool, typer.Option("--watch", "-w", help="Go on, and print rows as they come or change.")] = False
 
 
 @dataclass(frozen=True)
@@ -93,7 +92,7 @@ class View(Generic[R]):
             raise PersistError(f"There is no column {wrong[0][:80]!r}. Choose among {', '.join(sorted(known))}.")
         if flags.output not in TABLES:
             return changed(self, chosen=tuple(names))
-        columns = {name.upper().replace("_", "-"): known[name] for name in names}
+        columns = {as_heading(name): known[name] for name in names}
         return changed(self, columns=columns, chosen=tuple(columns))
 
     @property
@@ -111,7 +110,7 @@ class View(Generic[R]):
         for heading in self.if_known.split():
             if all(self.columns[heading](row) is None for row in rows):
                 hidden.add(heading)
-            elif heading == sort.upper().replace("_", "-"):
+            elif heading == as_heading(sort):
                 hidden.discard(heading)
         if not wide and len({getattr(row, "cluster", None) for row in rows}) < 2:
             hidden.add("CLUSTER")

@@ -3,7 +3,7 @@
 import csv
 import re
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextvars import ContextVar
 from datetime import UTC, datetime, tzinfo
 from enum import StrEnum
@@ -56,6 +56,10 @@ _encode = msgspec.json.Encoder(decimal_format="number", enc_hook=str).encode
 _CONTROLS = re.compile(r"[\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
+def as_heading(name: str) -> str:
+    return name.upper().replace("_", "-")
+
+
 def print_document(document: Any, output: Format) -> None:
     if output is Format.YAML:
         print(to_yaml(msgspec.json.decode(_encode(document))), end="")
@@ -73,7 +77,11 @@ def _json(document: Any, indent: int) -> str:
 
 
 def print_rows(
-    columns: Sequence[str], rows: Iterable[Mapping[str, Any]], output: Format, headings: bool = True
+    columns: Sequence[str],
+    rows: Iterable[Mapping[str, Any]],
+    output: Format,
+    headings: bool = True,
+    title: Callable[[str], str] = as_heading,
 ) -> None:
     """They are written as they come, so a list of any length fits in memory."""
     rest = iter(rows)
@@ -83,7 +91,7 @@ def print_rows(
     if output is Format.CSV:
         print_csv(columns, documents, headings)
     elif output in TABLES:
-        table, cells = Table([column.upper() for column in columns]), (list(row.values()) for row in documents)
+        table, cells = Table(list(map(title, columns))), (list(row.values()) for row in documents)
         table.print(list(islice(cells, _ALIGNED_ROWS)), headings)
         while more := list(islice(cells, _ALIGNED_ROWS)):
             table.print(more, headings=False)

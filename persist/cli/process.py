@@ -94,7 +94,7 @@ class Process:
         from persist.maintenance.corrections import Corrector
         from persist.maintenance.recovery import Refiller
         from persist.notifier.consumer import consume
-        from persist.notifier.notifier import feed_consumers
+        from persist.notifier.setup import feed_consumers
         from persist.query.prices import load_prices
         from persist.worker.records import RecordWriter
         from persist.worker.sink import SinkContext, open_sinks

@@ -2,6 +2,7 @@
 
 import re
 from contextlib import suppress
+from datetime import timedelta
 from inspect import Parameter
 from typing import Annotated, Any, Generic, TypeVar
 
@@ -48,7 +49,7 @@ class QueryFlags(Generic[Q]):
             elif isinstance(shape, inspect.LiteralType):
                 value = value and _choice(_names(field, meta)[0], value, shape.values)
             elif _metavar(meta) == "DURATION":
-                value = _seconds(_names(field, meta)[0], value)
+                value = int(duration_in(_names(field, meta)[0], value).total_seconds())
             values[field.name] = value
         return self._shape(**values | ({"namespace": None} if all_namespaces else {}))
 
@@ -67,7 +68,7 @@ def _parameter(field: inspect.Field, meta: inspect.Metadata) -> Parameter:
     elif isinstance(shape, inspect.BoolType):
         kind = bool
     elif isinstance(shape, inspect.IntType):
-        kind, metavar, more = int | None, "N", {"min": shape.ge}
+        kind, metavar, more = int | None, "N", {"min": shape.ge, "max": shape.le}
     elif isinstance(shape, inspect.DateTimeType):
         metavar = "TIME"
     elif isinstance(shape, inspect.VarTupleType):
@@ -96,9 +97,9 @@ def _choice(flag: str, text: str, choices: tuple[Any, ...]) -> str:
     return word
 
 
-def _seconds(flag: str, text: str) -> int:
+def duration_in(flag: str, text: str) -> timedelta:
     try:
-        return int(parse_duration(text).total_seconds())
+        return parse_duration(text)
     except ValueError as error:
         raise PersistError(f"Wrong value for {flag}: {error}.") from None
 

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from msgspec.structs import replace
 
 from persist.cli.terminal import warn
-from persist.errors import NotFound, PersistError
+from persist.errors import PersistError
 from persist.query.base import LocalService, Query, QueryService, Scope
 from persist.query.coverage import CoverageQuery
 from persist.query.job import JobQuery
@@ -95,10 +95,9 @@ def warn_of_namesakes(name: str, job: JobRow, namesakes: Sequence[JobRef]) -> No
 def explain_empty(service: QueryService, query: Query[Any], said: Sequence[str] = ()) -> None:
     """Name the cause, if it is not simply that nothing matches. `said` are the warnings that the result has itself."""
     asked = {name: getattr(query, name) for name in CoverageQuery.__struct_fields__ if hasattr(query, name)}
-    with suppress(NotFound):  # by a server of an earlier release
-        found = service.run(CoverageQuery(**asked))
-        if found.explanation and not (said and found.lacks in ("watching", "some")):
-            warn(found.explanation)
+    found = service.run(CoverageQuery(**asked))
+    if found.explanation and not (said and found.lacks in ("watching", "some")):
+        warn(found.explanation)
 
 
 def person(named: str | None, mine: bool, user: UserSettings, kube: KubeSettings) -> str | None:

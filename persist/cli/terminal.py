@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections.abc import Iterable
 
 from persist.model.text import printable
 
@@ -17,3 +18,8 @@ def paint(text: str, style: str) -> str:
 def warn(message: str) -> None:
     sys.stdout.flush()  # so that it comes after what it is about
     print(printable(message), file=sys.stderr)
+
+
+def warn_of(warnings: Iterable[str]) -> None:
+    for warning in warnings:
+        warn(f"Warning: {warning}")

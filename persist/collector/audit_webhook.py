@@ -6,7 +6,6 @@ import logging
 import socket
 import ssl
 from collections.abc import Collection
-from pathlib import Path
 
 from msgspec import Raw, Struct
 from starlette.applications import Starlette
@@ -19,10 +18,11 @@ from persist.bus.base import Bus
 from persist.collector.metrics import AUDIT_EVENTS, AUDIT_REQUESTS
 from persist.errors import InvalidRecord, PersistError
 from persist.model.change import Change, Object, decode_json
-from persist.model.limits import MAX_RECORD_BYTES, MIB
+from persist.model.limits import MIB, check_size
 from persist.model.origin import Origin
 from persist.normalize.audit import Auditor, event_of
 from persist.normalize.catalog import Catalog
+from persist.runtime.credentials import audit_tls, read_tokens
 from persist.runtime.http import bind, run_server
 from persist.runtime.tasks import race
 from persist.settings.collector import AuditSettings
@@ -66,7 +66,7 @@ class Credentials:
     def __init__(self, settings: AuditSettings) -> None:
         self._settings = settings
         self._load()
-        self.tls = self._context()
+        self.tls = audit_tls(settings)
         self.tls.sni_callback = self._use_newest
 
     async def keep_current(self) -> None:
@@ -83,37 +83,11 @@ class Credentials:
         return not self._settings.audit_token_file or (scheme.lower() == b"bearer" and known)
 
     def _load(self) -> None:
-        self._newest = self._context()
-        self._tokens = _read_tokens(self._settings.audit_token_file) if self._settings.audit_token_file else []
+        self._newest, path = audit_tls(self._settings), self._settings.audit_token_file
+        self._tokens = [it.encode() for it in read_tokens(path, "--audit-token-file")] if path else []
 
     def _use_newest(self, connection: ssl.SSLObject | ssl.SSLSocket, *_: object) -> None:
         connection.context = self._newest
-
-    def _context(self) -> ssl.SSLContext:
-        settings, context = self._settings, ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-        flags = "--audit-cert-file and --audit-key-file"
-        try:
-            context.load_cert_chain(settings.audit_cert_file or "", settings.audit_key_file, password="")
-            if settings.audit_client_ca_file:
-                flags = "--audit-client-ca-file"
-                context.load_verify_locations(settings.audit_client_ca_file)
-                context.verify_mode = ssl.CERT_REQUIRED
-        except OSError as error:
-            reason = (
-                "not PEM, not a pair, or locked by a password" if isinstance(error, ssl.SSLError) else error.strerror
-            )
-            raise PersistError(f"Cannot use the audit webhook's TLS files: {reason}. Check {flags}.") from None
-        return context
-
-
-def _read_tokens(path: Path) -> list[bytes]:
-    try:
-        tokens = path.read_bytes().split()
-    except OSError as error:
-        raise PersistError(f"Cannot read {path}: {error.strerror}. Check --audit-token-file.") from None
-    if not tokens:
-        raise PersistError(f"{path} holds no token. Make one with: openssl rand -hex 32")
-    return tokens
 
 
 class _Endpoint:
@@ -156,8 +130,7 @@ class _Endpoint:
         problems = []
         for item in decode_json(body, _EventList).items or ():
             try:
-                if len(item) > MAX_RECORD_BYTES:
-                    raise InvalidRecord(f"it is larger than {MAX_RECORD_BYTES} bytes")
+                check_size(item)
                 actions = self._auditor.actions(event_of(decode_json(item, Object)))
             except InvalidRecord as error:
                 problems.append(str(error))

@@ -18,10 +18,10 @@ from persist.collector.past import Budget, Past
 from persist.collector.publisher import Pipeline, PublishingInformer, report_gap
 from persist.collector.search import Hint, Search
 from persist.errors import InvalidRecord, PersistError
-from persist.kube.errors import Expired, ServerError, error_for, oldest_watchable
+from persist.kube.errors import Expired, ServerError, error_in, oldest_watchable
 from persist.kube.resources import PODS, Resource
-from persist.kube.wire import read_event, read_object, read_outline, version_number
-from persist.model.change import Object, Operation
+from persist.kube.wire import read_event, read_outline
+from persist.model.change import Object, Operation, version_number
 from persist.model.checkpoint import Stretch
 from persist.model.notices import Gap, Recovery
 from persist.runtime.tasks import cancel
@@ -201,8 +201,7 @@ class _Reading:
             async for lines in batches:
                 for event in map(read_event, lines):
                     if event.type == "ERROR":
-                        status = read_object(event.object)
-                        raise error_for(status.get("code"), status)
+                        raise error_in(event)
                     yield None if event.type == "BOOKMARK" else Operation(event.type), read_outline(event.object)
                     await asyncio.sleep(0)  # live changes go first
 

@@ -1,24 +1,23 @@
 """Which objects are published: jobs, what they own, some other pods, and Events about those. When in doubt, keep."""
 
 import time
-from collections import OrderedDict
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from datetime import datetime
-from enum import Enum
 from functools import lru_cache
 from typing import TypeAlias
 
 from msgspec import Struct
 
+from persist.collector.index import Decision, Entry, Index
 from persist.collector.informer import Scope
 from persist.collector.outbox import Outbox
 from persist.errors import NotFound
 from persist.kube.client import Client
 from persist.kube.errors import Forbidden, Rejected
 from persist.kube.resources import EVENTS, PODS, Resource
-from persist.kube.wire import read_part, version_number
-from persist.model.change import Object, sequence_of
+from persist.kube.wire import read_part
+from persist.model.change import Object, sequence_of, version_number
 from persist.model.notices import Census
 from persist.model.selector import parse_selector
 from persist.normalize.catalog import Catalog
@@ -26,81 +25,12 @@ from persist.normalize.identity import is_orphan
 from persist.runtime.tasks import until
 from persist.settings.collector import CollectorSettings, OtherPods
 
-# Pods and Events outlive their owners for a while.
-_REMEMBERED_GONE = 30_000
 WORKLOADS = Resource("kueue.x-k8s.io", "", "workloads", "Workload")
 _LONGEST_START_SECONDS = 60
 _LONGEST_CHAIN = 8
 
 ReadOwner: TypeAlias = Callable[[Resource, str], Awaitable[Object | None]]
 """By name, as it was at the time of its dependent's version."""
-
-
-class Decision(Enum):
-    KEPT = "kept"
-    EXCLUDED = "excluded"  # a job that the selector matches, or part of one
-    FOREIGN = "foreign"  # part of no job
-    UNKNOWN = "unknown"  # an owner that was looked for in vain
-
-
-class Entry(Struct, gc=False):
-    decision: Decision
-    scope: Scope | None = None
-    version: int = 0
-    parent: str | None = None  # a UID
-    link: str | None = None  # by which its children name it, if not by UID
-    qualifies: bool | None = None  # a pod of no job, by `--other-pods`; its requests for devices never change
-    chosen: bool = False  # it qualifies, and the selector does not match it
-
-    @property
-    def is_published(self) -> bool:
-        return self.decision is Decision.KEPT or (self.decision is Decision.FOREIGN and self.chosen)
-
-
-class Index:
-    """For each object, whether it is published and whose it is. Never the object itself."""
-
-    def __init__(self) -> None:
-        self.live: dict[str, Entry] = {}
-        self._gone: OrderedDict[str, Entry] = OrderedDict()
-        self._links: dict[str, str] = {}
-
-    def uid_of(self, key: str) -> str:
-        """A key is a UID or a link."""
-        return self._links.get(key, key)
-
-    def find(self, key: str) -> Entry | None:
-        uid = self.uid_of(key)
-        return self.live.get(uid) or self._gone.get(uid)
-
-    def put(self, uid: str, entry: Entry) -> None:
-        self.live[uid] = entry
-        if entry.link:
-            self._links[entry.link] = uid
-
-    def remove(self, uid: str) -> None:
-        if entry := self.live.pop(uid, None):
-            self.remember(uid, entry)
-
-    def remember(self, uid: str, entry: Entry) -> None:
-        """Keep for a while what is known of an object that no watch shows."""
-        self._gone[uid] = entry
-        if entry.link:
-            self._links.setdefault(entry.link, uid)
-        if len(self._gone) > _REMEMBERED_GONE:
-            oldest, forgotten = self._gone.popitem(last=False)
-            if forgotten.link and self._links.get(forgotten.link) == oldest and oldest not in self.live:
-                del self._links[forgotten.link]
-
-    def uids_in(self, scope: Scope) -> list[str]:
-        return [uid for uid, entry in self.live.items() if entry.scope == scope]
-
-    def descendants(self, uid: str) -> Iterator[tuple[str, Entry]]:
-        parents, seen = {uid}, {uid}
-        while children := {key: entry for key, entry in self.live.items() if entry.parent in parents}:
-            parents = children.keys() - seen
-            seen |= parents
-            yield from ((key, children[key]) for key in parents)
 
 
 class Parent(Struct, gc=False):
@@ -146,14 +76,16 @@ class ObjectFilter:
             self._propagate(uid, entry, before, metadata.get("namespace", ""))
         return entry.is_published
 
-    async def kept(self, resource: Resource, head: Object, read_owner: ReadOwner, depth: int = _LONGEST_CHAIN) -> bool:
+    async def keeps_missed(
+        self, resource: Resource, head: Object, read_owner: ReadOwner, depth: int = _LONGEST_CHAIN
+    ) -> bool:
         """Decide on a past version. What the index says of live objects stays as it is."""
         metadata, is_job = head["metadata"], self.is_job(resource)
         uid, parent = metadata["uid"], self._owner(metadata, is_job)
         if parent and depth and (self.selector or parent.resource == PODS) and not self._is_known(parent.key):
             with suppress(NotFound, Forbidden, Rejected):
                 if owner := await read_owner(parent.resource, parent.name):
-                    await self.kept(parent.resource, owner, read_owner, depth - 1)
+                    await self.keeps_missed(parent.resource, owner, read_owner, depth - 1)
         entry = await self._decide(resource, head, 0, depth)
         if not (parent or is_job) and (before := self.index.find(uid)) and self._is_known(uid):
             entry.decision = before.decision  # an orphan stays what it was

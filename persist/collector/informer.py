@@ -20,10 +20,10 @@ from msgspec import Raw
 from persist.collector import metrics
 from persist.errors import InvalidRecord, NotFound, PersistError, Unavailable
 from persist.kube.client import Client
-from persist.kube.errors import Expired, Forbidden, ServerError, error_for
+from persist.kube.errors import Expired, Forbidden, ServerError, error_in
 from persist.kube.resources import EVENTS, Resource
-from persist.kube.wire import read_event, read_object, read_outline, read_whole, version_number
-from persist.model.change import Object, Operation
+from persist.kube.wire import read_event, read_outline, read_whole
+from persist.model.change import Object, Operation, version_number
 from persist.model.checkpoint import Position
 from persist.model.notices import GapCause
 from persist.runtime.outages import backoff
@@ -220,8 +220,7 @@ class Informer(ABC):
     async def _take_line(self, line: bytes) -> bool:
         event = read_event(line)
         if event.type == "ERROR":
-            status = read_object(event.object)
-            raise error_for(status.get("code"), status)
+            raise error_in(event)
         obj = self._read(event.object)
         version = version_number(obj["metadata"]["resourceVersion"])
         if operation := _OPERATIONS.get(event.type):

@@ -15,23 +15,21 @@ from persist.collector import metrics
 from persist.collector.outbox import Outbox
 from persist.errors import NotFound, PersistError, Unavailable
 from persist.kube.client import Client
-from persist.kube.errors import Forbidden, ServerError, one_line
+from persist.kube.errors import Forbidden, ServerError
 from persist.kube.resources import PODS, container_statuses, is_previous_run
 from persist.model.change import Object
 from persist.model.checkpoint import Checkpoint, DueLog
 from persist.model.notices import CapturedLog
 from persist.model.origin import log_key
+from persist.model.text import one_line
 from persist.normalize.signatures import Signatures
-from persist.redaction import Redactor
+from persist.redaction import CUT_MARGIN, Redactor
 from persist.runtime.outages import backoff
 from persist.runtime.tasks import race
 from persist.settings.collector import CollectorSettings, LogPolicy
 
 log = logging.getLogger(__name__)
 
-# A credential that is cut in two is no longer recognised. So more is read than will be kept, and redacted before the
-# final cut. This is longer than any credential, private keys included.
-_MARGIN_BYTES = 32 * 1024
 _LINE_BYTES = 1024
 _CONCURRENCY = 16
 _ATTEMPTS = 3
@@ -96,10 +94,10 @@ class HeadTailBuffer:
 
     def feed(self, chunk: bytes) -> None:
         self.size += len(chunk)
-        room = self._head_bytes + _MARGIN_BYTES - len(self._head)
+        room = self._head_bytes + CUT_MARGIN - len(self._head)
         self._head += chunk[:room]
         self._tail += chunk[room:]
-        del self._tail[: -(self._tail_bytes + _MARGIN_BYTES)]
+        del self._tail[: -(self._tail_bytes + CUT_MARGIN)]
 
     def text(self, redact: Callable[[str], str]) -> str:
         def redacted(content: bytearray) -> bytes:
@@ -110,7 +108,7 @@ class HeadTailBuffer:
             if len(head) <= self._limit:
                 return head.decode()
         else:
-            head, tail = redacted(self._head)[:-_MARGIN_BYTES], redacted(self._tail)[_MARGIN_BYTES:]
+            head, tail = redacted(self._head)[:-CUT_MARGIN], redacted(self._tail)[CUT_MARGIN:]
         head, tail = head[: self._head_bytes], tail[-self._tail_bytes :]
         head = head[: head.rfind(b"\n", -_LINE_BYTES)] if b"\n" in head[-_LINE_BYTES:] else head
         tail = tail[tail.find(b"\n", 0, _LINE_BYTES) + 1 :]

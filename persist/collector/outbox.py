@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Callable
-from contextlib import suppress
 from datetime import datetime
 from functools import partial
 
@@ -15,6 +14,7 @@ from persist.model.limits import MIB
 from persist.model.notices import Notice
 from persist.model.origin import Origin
 from persist.runtime.outages import retry_until_available
+from persist.runtime.tasks import wait_at_most
 
 _FULL_BYTES = 4 * MIB
 _ENVELOPE_BYTES = 600
@@ -69,9 +69,7 @@ class Outbox:
             busy = bool(self._changes)
             await self._publish_batch()
             if busy:
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(_GATHER_SECONDS):
-                        await self._pressed.wait()
+                await wait_at_most(self._pressed, _GATHER_SECONDS)
 
     async def _publish_batch(self) -> None:
         changes, positions, published = self._changes, self._pending_positions, self._published

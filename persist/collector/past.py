@@ -11,8 +11,8 @@ from persist.errors import NotFound, PersistError, Unavailable
 from persist.kube.client import PAGE_SIZE, Client
 from persist.kube.errors import Expired, Forbidden, Rejected, ServerError
 from persist.kube.resources import Resource
-from persist.kube.wire import Page, read_head, read_outline, version_number
-from persist.model.change import Object
+from persist.kube.wire import Page, read_head, read_outline
+from persist.model.change import Object, version_number
 from persist.runtime.outages import backoff
 
 _AT_ONCE = 4

@@ -13,19 +13,21 @@ from msgspec.structs import replace
 
 from persist.collector import metrics
 from persist.collector.enricher import Enricher
-from persist.collector.filter import Decision, ObjectFilter, ReadOwner
+from persist.collector.filter import ObjectFilter, ReadOwner
+from persist.collector.index import Decision
 from persist.collector.informer import Informer, Intervals, Restored, Scope
 from persist.collector.logs import LogCollector
 from persist.collector.marks import Marks
 from persist.collector.outbox import Outbox
+from persist.collector.restores import RestoreDetector
 from persist.collector.specs import Specs
-from persist.errors import InvalidRecord, NotFound
+from persist.errors import InvalidRecord
 from persist.kube.client import Client
-from persist.kube.errors import Forbidden, Rejected
+from persist.kube.errors import Forbidden
 from persist.kube.resources import EVENTS, PODS, Resource
-from persist.kube.wire import read_part, version_number
-from persist.model.change import Object, Operation, Stamps, object_change, sequence_of
-from persist.model.checkpoint import LastSeenObject, Position, Stretch
+from persist.kube.wire import read_part
+from persist.model.change import Object, Operation, Stamps, object_change, sequence_of, version_number
+from persist.model.checkpoint import Position, Stretch
 from persist.model.limits import MAX_RECORD_BYTES, MIB
 from persist.model.notices import Census, Gap, GapCause, Recovery
 
@@ -38,52 +40,6 @@ _LARGEST_OBJECT_BYTES = MAX_RECORD_BYTES - MIB  # leaves room for the envelope
 _CHUNK_UIDS = 5000
 _REMEMBERED_EVENTS = 5000
 _LONGEST_HOLD = timedelta(minutes=1)
-
-
-class RestoreDetector:
-    """Notices an etcd restore after which the versions have overtaken the old ones, so that a watch resumes as usual.
-
-    The object that the watch brought last gives it away: it is back at another version, or gone without a deletion.
-    """
-
-    def __init__(self, client: Client, scope: Scope, last_seen: LastSeenObject | None) -> None:
-        self._client, self._resource = client, scope.resource
-        self.last_seen = last_seen if last_seen and scope.namespace in ("", last_seen.namespace) else None
-        self._missed: set[str] = set()  # UIDs whose deletion the watch has yet to bring
-
-    def note(self, operation: Operation, metadata: Object) -> None:
-        """Follow an event of the watch."""
-        uid = metadata["uid"]
-        if operation is Operation.DELETED:
-            self._missed.discard(uid)
-            if self.last_seen and self.last_seen.uid == uid:
-                self.last_seen = None
-        else:
-            version = version_number(metadata["resourceVersion"])
-            self.last_seen = LastSeenObject(metadata.get("namespace", ""), metadata["name"], uid, version)
-
-    def forget(self) -> None:
-        """Some events were passed over, so nothing can be concluded."""
-        self.last_seen = None
-        self._missed.clear()
-
-    async def before_resuming(self, position: int) -> None:
-        if not (last_seen := self.last_seen):
-            return
-        try:
-            metadata = (await self._client.get(self._resource, last_seen.namespace, last_seen.name))["metadata"]
-        except (Forbidden, Rejected):
-            return
-        except NotFound:
-            metadata = {}
-        if metadata.get("uid") != last_seen.uid:
-            self._missed.add(last_seen.uid)
-        elif last_seen.version != version_number(metadata["resourceVersion"]) <= position:
-            raise Restored
-
-    def caught_up(self) -> None:
-        if self._missed:
-            raise Restored
 
 
 @dataclass(frozen=True)
@@ -154,7 +110,7 @@ class PublishingInformer(Informer):
         if listed and listed.is_published and listed.version == int(obj["metadata"]["resourceVersion"]):
             return False
         obj |= self._identity
-        if not await self._pipeline.filter.kept(self.scope.resource, obj, read_owner):
+        if not await self._pipeline.filter.keeps_missed(self.scope.resource, obj, read_owner):
             return False
         if "status" in obj:
             obj["status"] = read_part(obj["status"])

@@ -17,8 +17,7 @@ from persist.collector.informer import Scope
 from persist.collector.past import Member, Past
 from persist.kube.client import PAGE_SIZE
 from persist.kube.errors import Rejected
-from persist.kube.wire import version_number
-from persist.model.change import Object, Operation
+from persist.model.change import Object, Operation, version_number
 
 _LIKELY_NAMESPACES = 8
 

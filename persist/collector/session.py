@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import time
 from collections.abc import Awaitable
 from contextlib import suppress
 from datetime import datetime
@@ -32,7 +31,7 @@ from persist.model.notices import Heartbeat
 from persist.normalize.catalog import Catalog
 from persist.redaction import Redactor
 from persist.runtime import health
-from persist.runtime.outages import retry_until_available
+from persist.runtime.outages import OutageLog, retry_until_available
 from persist.runtime.tasks import race, until
 from persist.settings.collector import CollectorSettings, OtherPods
 
@@ -72,25 +71,24 @@ class Session:
         self._enricher = Enricher(client, catalog, intervals, outbox, all_pods)
         self._logs = LogCollector(settings, client, redactor, outbox, checkpoint, catalog.signatures)
         object_filter = ObjectFilter(client, catalog, outbox, settings, intervals.grace, self._is_starting)
-        republish = checkpoint.scope != self._scope
         self._utilization = None
         if settings.prometheus:
             from persist.collector.utilization import UtilizationReader  # others need no second HTTP client
 
             self._utilization = UtilizationReader(settings, catalog, outbox, checkpoint, intervals)
-        self._marks, specs = Marks(checkpoint), Specs(redactor)
+        self._marks = Marks(checkpoint)
         pipeline = Pipeline(
-            client,
-            intervals,
-            object_filter,
-            self._enricher,
-            specs,
-            self._logs,
-            outbox,
-            republish,
-            self._utilization,
-            settings.backfill_rate,
-            self._marks,
+            client=client,
+            intervals=intervals,
+            filter=object_filter,
+            enricher=self._enricher,
+            specs=Specs(redactor),
+            logs=self._logs,
+            outbox=outbox,
+            republish=checkpoint.scope != self._scope,
+            utilization=self._utilization,
+            backfill_rate=settings.backfill_rate,
+            marks=self._marks,
         )
         self._watches = Watches(pipeline, catalog, discovery, last_discovery)
         self._backfill = Backfill(pipeline, lambda: self._watches.publishers)
@@ -199,21 +197,19 @@ class Session:
 
     async def _report(self) -> None:
         """Keep readiness, the log and the watches' ages up to date."""
-        logged_at: float | None = None
+        outage = OutageLog(PART)
         while True:
-            problem = self._problem()
-            if problem and (logged_at is None or time.monotonic() - logged_at > self._intervals.heartbeat):
-                log.warning("%s is waiting: %s", PART, problem)
-                logged_at = time.monotonic()
-            elif not problem and logged_at is not None:
-                log.info("%s goes on", PART)
-                logged_at = None
-            if waiting := problem or not (self._synced and self._has_started()):
-                health.waiting(PART, problem or "Listing the cluster and catching up.")
+            is_ready = False
+            if problem := self._problem():
+                outage.report(problem)
             else:
-                health.ready(PART)
+                outage.end()
+                if is_ready := self._synced and self._has_started():
+                    health.ready(PART)
+                else:
+                    health.waiting(PART, "Listing the cluster and catching up.")
             self._measure_ages()
-            await asyncio.sleep(_REPORT_SECONDS if waiting else _REPORT_WHEN_READY_SECONDS)
+            await asyncio.sleep(_REPORT_WHEN_READY_SECONDS if is_ready else _REPORT_SECONDS)
 
     def _problem(self) -> str | None:
         if all(publisher.denied for publisher in self._watches.publishers):

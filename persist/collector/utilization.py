@@ -4,8 +4,6 @@ The checkpoint says up to when all figures are on the bus. A new collector reads
 """
 
 import asyncio
-import logging
-import time
 from collections.abc import Callable, Collection
 from contextlib import closing
 from datetime import datetime
@@ -27,21 +25,16 @@ from persist.model.times import DAY, HOUR, second, time_at
 from persist.normalize.catalog import Catalog
 from persist.prometheus.client import Prometheus, TooLarge
 from persist.prometheus.exporters import OF_CONTAINERS, Quantity, among, expression
-from persist.runtime import health
-from persist.runtime.outages import backoff
+from persist.runtime.outages import OutageLog, backoff
 from persist.runtime.tasks import in_thread
 from persist.settings.prometheus import PrometheusSettings
 
-log = logging.getLogger(__name__)
-
 AGE = Gauge("persist_utilization_age_seconds", "Time since the last sample that was read from Prometheus.")
 
-_PART = "utilization"
 _FIRST_READ = DAY
 _LONGEST_CATCH_UP = 15 * DAY  # Prometheus's retention by default
 _MOST_POINTS = 250_000  # in one answer, which bounds memory
 _MOST_NAMED = 200
-_REMINDER_SECONDS = 300
 # In steps of 30 seconds:
 _FRESH = 4  # how long a sample counts, which allows for one lost scrape in a minute's interval
 _LINGER = _FRESH + 2  # how long a pod's series may outlast it, since an exporter is late too
@@ -75,7 +68,7 @@ class UtilizationReader:
 
     async def run(self, pods_known_at: Callable[[], datetime | None]) -> None:
         """`pods_known_at` gives the time up to which every pod has been noted."""
-        delays, said_at = backoff(self._step / 30, self._step), None
+        delays, outage = backoff(self._step / 30, self._step), OutageLog("utilization", essential=False)
         with closing(self._prometheus):
             while True:
                 now = second(self._outbox.now())
@@ -83,17 +76,12 @@ class UtilizationReader:
                 try:
                     if known_at := pods_known_at():  # and a scrape takes a moment to be stored
                         await self._catch_up(min(second(known_at), now - self._step // 2) // self._step * self._step)
-                except Unavailable as outage:
-                    health.waiting(_PART, str(outage), essential=False)
-                    if said_at is None or time.monotonic() - said_at > _REMINDER_SECONDS:
-                        log.warning("Utilization will be read later: %s", outage)
-                        said_at = time.monotonic()
+                except Unavailable as error:
+                    outage.report(str(error))
                     await asyncio.sleep(next(delays))
                 else:
-                    health.ready(_PART)
-                    if said_at is not None:
-                        log.info("Utilization is read again")
-                        delays, said_at = backoff(self._step / 30, self._step), None
+                    outage.end()
+                    delays = backoff(self._step / 30, self._step)
                     await asyncio.sleep(self._step / 6)
 
     async def _catch_up(self, until: int) -> None:

@@ -9,19 +9,7 @@ from operator import is_, itemgetter
 from typing import Any, TypeAlias
 
 import msgspec
-from sqlalchemy import (
-    BigInteger,
-    Column,
-    ColumnElement,
-    Connection,
-    Select,
-    String,
-    Table,
-    any_,
-    insert,
-    text,
-    tuple_,
-)
+from sqlalchemy import BigInteger, Column, ColumnElement, Connection, Select, String, Table, any_, insert, text, tuple_
 from sqlalchemy.dialects import postgresql, sqlite
 
 from persist.db.tables import metadata

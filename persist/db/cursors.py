@@ -39,7 +39,7 @@ def read_cursors(database: Database) -> tuple[int, dict[str, Cursor]]:
     with database.reading() as connection:
         found = {name: Cursor(*rest) for *rest, name in connection.execute(_CURSOR.add_columns(cursors.c.name))}
     if HEAD not in found:
-        raise Unavailable(f"The database {database.name} is incomplete, as it is during a restore.")
+        raise database.incomplete()
     return found.pop(HEAD).sequence, found
 
 

@@ -61,8 +61,12 @@ class Database:
         with self.reading() as connection:
             query = select(tables.properties.c.value).where(tables.properties.c.name == "identity")
             if (identity := connection.scalar(query)) is None:
-                raise Unavailable(f"The database {self.name} is incomplete, as it is during a restore.")
+                raise self.incomplete()
             return str(identity)
+
+    def incomplete(self) -> Unavailable:
+        """For a row that `migrate` always leaves, and that is missing."""
+        return Unavailable(f"The database {self.name} is incomplete, as it is during a restore.")
 
     def close(self) -> None:
         self._engine.dispose()

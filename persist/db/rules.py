@@ -18,15 +18,11 @@ from persist.model.origin import Origin
 from persist.model.snapshots import NORMALIZER, JobSnapshot
 from persist.model.times import now_ms
 from persist.normalize.catalog import Catalog
-from persist.settings.kinds import KindSettings, Rules
+from persist.settings.kinds import AMENDING, UNSHARED, KindSettings, Rules
 from persist.settings.sources import flag_of
 
 _RULES, _CORRECTIONS = "rules", "corrections"
 _SAMPLE = 500
-UNSHARED = 1
-"""The version of a first writer's own rules until the archive has them. Any that were chosen there are later."""
-AMENDING = 2
-"""The version of rules that `migrate` stored before the database knew its archive. They amend those chosen there."""
 
 
 class Corrections(msgspec.Struct):
@@ -61,14 +57,13 @@ def read_rules(connection: Connection) -> Rules | None:
 
 def agree_on_rules(database: Database, own: KindSettings, archived: Rules | None = None) -> Rules:
     """The first writer stores the archive's, or else its own. Any process with others is refused."""
-    chosen = archived if archived and archived.version else None
+    chosen = archived if archived and archived.is_chosen else None
     with database.reading() as connection:
         stored = read_rules(connection)
         if not (stored or archived):
             require_defaults_to_fit(connection, database, own)
     if stored and chosen and stored.version == AMENDING:
-        given = {name: value for name, value in stored.load() if value != getattr(KindSettings(), name)}
-        rules = store_rules(database, chosen.with_settings(KindSettings.model_construct(**given), now_ms()))
+        rules = store_rules(database, chosen.amended_by(stored, now_ms()))
     else:
         first = (archived or Rules.of(KindSettings())).with_settings(own, now_ms() if archived else UNSHARED)
         rules = store_rules(database, stored or chosen or first, replace=False)

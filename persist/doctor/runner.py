@@ -100,7 +100,7 @@ class CheckRunner:
 
     def _check_feed(self, results: CheckResults) -> None:
         from persist.notifier.notifications import Route
-        from persist.notifier.notifier import require_kafka
+        from persist.notifier.setup import require_kafka
 
         setup = self._setup
         if setup.feed.publish_feed:

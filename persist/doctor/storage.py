@@ -1,9 +1,7 @@
 """The database, the archive, and folders and keys on this machine."""
 
 import os
-import ssl
 import tempfile
-from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
 
@@ -15,6 +13,7 @@ from persist.db.database import Database
 from persist.doctor.checks import CheckResults
 from persist.errors import PersistError
 from persist.model.origin import region_prefix
+from persist.runtime.credentials import audit_tls, read_tokens
 from persist.settings.collector import AuditSettings
 from persist.settings.core import DatabaseSettings
 from persist.settings.storage import ArchiveSettings
@@ -95,24 +94,8 @@ def check_signing_key(path: Path, results: CheckResults) -> None:
 
 
 def check_audit_files(settings: AuditSettings, results: CheckResults) -> None:
-    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    loaders: dict[str, tuple[Path | None, Callable[[Path], None]]] = {
-        "--audit-cert-file and --audit-key-file": (
-            settings.audit_cert_file,
-            lambda path: tls.load_cert_chain(path, settings.audit_key_file, password=""),
-        ),
-        "--audit-client-ca-file": (settings.audit_client_ca_file, tls.load_verify_locations),
-        "--audit-token-file": (settings.audit_token_file, _load_token),
-    }
-    for flags, (path, load) in loaders.items():
-        if path:
-            with results.trying(f"load {flags}"):
-                try:
-                    load(path)
-                except OSError as error:
-                    raise PersistError(f"Cannot use {path}: {error.strerror}. Check {flags}.") from None
-
-
-def _load_token(path: Path) -> None:
-    if not path.read_bytes().strip():
-        raise PersistError(f"{path} is empty. Write the API server's token into it.")
+    with results.trying("load the webhook's TLS files"):
+        audit_tls(settings)
+    if settings.audit_token_file:
+        with results.trying("load the webhook's tokens"):
+            read_tokens(settings.audit_token_file, "--audit-token-file")

@@ -9,9 +9,8 @@ from tempfile import SpooledTemporaryFile
 from typing import Any, NamedTuple, TypeAlias
 
 from persist.model.change import Object
-from persist.model.limits import MAX_NESTING, MAX_RECORD_BYTES, MIB
+from persist.model.limits import MAX_NESTING, MIB
 
-TOO_LARGE = f"it is larger than {MAX_RECORD_BYTES // MIB} MiB, the limit for one record"
 TOO_DEEP = f"it is nested more than {MAX_NESTING} levels deep"
 NOT_UTF8 = "it holds bytes that are not UTF-8; save the file as UTF-8"
 SAMPLE_LENGTH = 64 * 1024

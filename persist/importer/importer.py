@@ -1,24 +1,20 @@
 """Telling what each document is, and making changes of it."""
 
-import io
 import re
 import string
-import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
-import zstandard
 from msgspec import Raw
 from msgspec.structs import replace
 
-from persist.errors import InvalidRecord, PersistError
+from persist.errors import InvalidRecord
 from persist.importer.documents import (
     NOT_UTF8,
     SAMPLE_LENGTH,
     TOO_DEEP,
-    TOO_LARGE,
     Document,
     ParseError,
     Skipped,
@@ -27,17 +23,9 @@ from persist.importer.documents import (
 )
 from persist.importer.inventories import Inventories
 from persist.importer.objects import Objects
-from persist.model.change import (
-    Change,
-    ChangeType,
-    Object,
-    Operation,
-    Reject,
-    decode_change,
-    decode_json,
-    encode_change,
-)
-from persist.model.limits import MAX_NESTING, MAX_RECORD_BYTES
+from persist.importer.spool import Spool
+from persist.model.change import Change, ChangeType, Object, Operation, Reject, decode_change, encode_change
+from persist.model.limits import MAX_NESTING, MAX_RECORD_BYTES, TOO_LARGE
 from persist.model.notices import CapturedLog, read_notice, refuse_future
 from persist.model.origin import Origin
 from persist.normalize.audit import Auditor, is_log_record, read_event
@@ -215,27 +203,3 @@ def _depth(value: Any) -> int:
         children = (child for parent in level for child in (parent.values() if type(parent) is dict else parent))
         level = [child for child in children if type(child) in (dict, list)]
     return depth
-
-
-class Spool:
-    """Records put aside on disk until the end of an import."""
-
-    def __init__(self) -> None:
-        self._file = tempfile.TemporaryFile()  # noqa: SIM115 (closed by `drain`)
-        self._writer = zstandard.ZstdCompressor(level=1).stream_writer(self._file, closefd=False)
-
-    def add(self, record: Change | Reject) -> None:
-        try:
-            self._writer.write((b"!" if isinstance(record, Reject) else b"") + encode_change(record) + b"\n")
-        except OSError as error:
-            raise PersistError(
-                f"Cannot write a temporary file: {error.strerror}. Set TMPDIR to a roomier folder."
-            ) from None
-
-    def drain(self, wanted: bool = True) -> Iterator[Change | Reject]:
-        with self._file:
-            if wanted:
-                self._writer.flush(zstandard.FLUSH_FRAME)
-                self._file.seek(0)
-                for line in io.BufferedReader(zstandard.ZstdDecompressor().stream_reader(self._file)):
-                    yield decode_json(line[1:], Reject) if line.startswith(b"!") else decode_change(line)

@@ -24,7 +24,7 @@ from persist.model.change import (
     object_change,
 )
 from persist.model.limits import CLOCK_TOLERANCE
-from persist.model.origin import Origin
+from persist.model.origin import NAMESPACE_PATTERN, Origin
 from persist.model.text import cut, parse_quantity
 from persist.normalize.catalog import Catalog
 from persist.normalize.decoding import coerce, text_at, value_at, values_at
@@ -42,7 +42,7 @@ _WORKLOAD = ("kueue.x-k8s.io", "Workload")
 _EVENTS = (("", "Event"), ("events.k8s.io", "Event"))
 _LONGEST = {"name": 253, "generateName": 253, "namespace": 63, "uid": 128, "resourceVersion": 20}
 _UNPRINTABLE = re.compile(r"[\x00-\x1f]")
-_NAMESPACE_NAME = re.compile(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?")
+_NAMESPACE_NAME = re.compile(NAMESPACE_PATTERN)
 
 
 class Objects:

@@ -8,7 +8,8 @@ from msgspec.structs import replace
 from persist.db.clusters import holders, stored_clusters
 from persist.db.database import Database
 from persist.errors import PersistError
-from persist.importer.importer import Importer, Spool
+from persist.importer.importer import Importer
+from persist.importer.spool import Spool
 from persist.model.change import Change, ChangeType, Reject, is_imported
 from persist.model.notices import Action, read_notice
 from persist.model.origin import Origin

@@ -11,8 +11,8 @@ from typing import Any, cast
 from xopen import xopen
 
 from persist.errors import InvalidRecord
-from persist.importer.documents import SAMPLE_LENGTH, TOO_LARGE
-from persist.model.limits import MAX_RECORD_BYTES, MIB
+from persist.importer.documents import SAMPLE_LENGTH
+from persist.model.limits import MAX_RECORD_BYTES, MIB, TOO_LARGE
 
 PIECE = 128 * 1024
 MAX_EXPANSION = 500  # real histories shrink by 10 to 100 times

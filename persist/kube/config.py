@@ -17,8 +17,8 @@ import yaml
 from yarl import URL
 
 from persist.errors import PersistError
-from persist.kube.errors import one_line
 from persist.kube.plugin import run_plugin
+from persist.model.text import one_line
 from persist.settings.core import KubeSettings
 
 SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")

@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from persist.errors import NotFound, PersistError, Unavailable
-from persist.model.text import cut
+from persist.kube.wire import WatchEvent, read_object
+from persist.model.text import one_line
 
 _LONGEST_RETRY_SECONDS = 60
-_MESSAGE_WIDTH = 400
 
 
 class Forbidden(PersistError):
@@ -35,19 +35,19 @@ class ServerError(Unavailable):
         self.retry_after = retry_after
 
 
-def one_line(text: object) -> str:
-    printable = "".join(letter if letter.isprintable() else " " for letter in str(text)[: 2 * _MESSAGE_WIDTH])
-    return cut(" ".join(printable.split()), _MESSAGE_WIDTH)
-
-
 def oldest_watchable(error: Expired) -> int | None:
     """Where the server's cache begins, which only the message tells."""
     told = re.search(r"too old resource version: \d+ \((\d{1,20})\)", str(error))
     return int(told[1]) if told else None
 
 
+def error_in(event: WatchEvent) -> PersistError:
+    status = read_object(event.object)
+    return error_for(status.get("code"), status)
+
+
 def error_for(code: object, status: Mapping[str, Any], retry_after: str | None = None) -> PersistError:
-    """Translate an HTTP status, or the code of an ERROR event in a watch, with its Status object."""
+    """Translate an HTTP status, with its Status object."""
     message = one_line(status.get("message") or f"status {code}").rstrip(".")
     match code:
         case 403:

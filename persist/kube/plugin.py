@@ -14,7 +14,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from persist.errors import PersistError
-from persist.kube.errors import one_line
+from persist.model.text import one_line
 
 _UNATTENDED_SECONDS = 60
 _EXTENSION = "client.authentication.k8s.io/exec"

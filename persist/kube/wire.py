@@ -9,7 +9,7 @@ from msgspec import UNSET, Raw, Struct, UnsetType
 
 from persist.errors import InvalidRecord
 from persist.model.change import Object
-from persist.model.limits import MAX_NESTING, MAX_RECORD_BYTES
+from persist.model.limits import MAX_NESTING, MAX_RECORD_BYTES, check_size
 from persist.model.text import CUT_MARK
 
 T = TypeVar("T")
@@ -96,8 +96,7 @@ _STRING_OR_BRACKET = re.compile(rb'"(?>[^"\\]++|\\.)*+"?|[\[\]{}]', re.DOTALL)
 
 
 def read_event(line: bytes) -> WatchEvent:
-    if len(line) > MAX_RECORD_BYTES:
-        raise InvalidRecord(f"it is larger than {MAX_RECORD_BYTES} bytes")
+    check_size(line)
     if (opening := _USUAL_OPENING.match(line)) and line.endswith(b"}}"):
         # Saves a pass over the object, which is checked when it is read.
         return WatchEvent(cast(Any, opening[1].decode()), Raw(memoryview(line)[opening.end() : -1]))
@@ -136,12 +135,6 @@ def read_part(part: Any) -> Any:
 
 def read_object(content: bytes | Raw) -> Object:
     return _decode(_objects, content)
-
-
-def version_number(resource_version: str) -> int:
-    if not (resource_version.isascii() and resource_version.isdigit() and len(resource_version) <= 20):
-        raise InvalidRecord("its resourceVersion is not a number of up to 20 digits")
-    return int(resource_version)
 
 
 def _decode(decoder: msgspec.json.Decoder[T], content: bytes | Raw) -> T:

@@ -15,7 +15,7 @@ from persist.db import positions
 from persist.db.database import Database
 from persist.db.locks import Locks
 from persist.db.positions import Refill, RegionState
-from persist.db.rules import AMENDING, UNSHARED, agree_on_rules, read_rules, require_defaults_to_fit, store_rules
+from persist.db.rules import agree_on_rules, read_rules, require_defaults_to_fit, store_rules
 from persist.db.schema import require_schema
 from persist.errors import InvalidRecord, NotFound, PersistError, Unavailable
 from persist.maintenance.clocks import void_future
@@ -28,7 +28,7 @@ from persist.model.times import now_ms
 from persist.normalize.catalog import Catalog
 from persist.runtime.outages import retry_until_available
 from persist.runtime.tasks import cancel, in_thread, race
-from persist.settings.kinds import KindSettings, Rules
+from persist.settings.kinds import AMENDING, UNSHARED, KindSettings, Rules
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)
@@ -117,7 +117,7 @@ def share_rules(database: Database, archive: Archive, region: str, own: KindSett
     archived = archived_rules(archive, [region])
     with database.reading() as connection:
         stored = read_rules(connection)
-    is_chosen = archived and archived.version
+    is_chosen = archived and archived.is_chosen
     if not stored or stored.version == AMENDING:
         stored = agree_on_rules(database, KindSettings() if stored or is_chosen else own, archived)
     if stored.version in (UNSHARED, AMENDING) and not is_chosen:
@@ -140,17 +140,16 @@ def change_rules(
             require_defaults_to_fit(connection, database, given)
     settings = KindSettings.model_construct(**dict(given)) if reset else given
     rules = (stored or Rules.of(KindSettings())).with_settings(settings, now_ms())
-    knows_archive = any(it.archive for it in states.values()) or (stored and stored.version > AMENDING)
-    if rules.version > AMENDING and not (reset or knows_archive):
+    knows_archive = any(it.archive for it in states.values()) or (stored and stored.is_chosen)
+    if rules.is_chosen and not (reset or knows_archive):
         rules = Rules(AMENDING, rules.settings)
     if dry_run:
         return rules if rules != stored else None
     if rules != stored:
         # An archive that this command was not told of gets them from its worker.
         for region, state in states.items():
-            if state.archive_location == archive.blobs(region).location and state.archive == archive.find_identity(
-                region
-            ):
+            is_there = state.archive_location == archive.blobs(region).location
+            if is_there and state.archive == archive.find_identity(region):
                 archive_rules(archive, region, rules)
     return store_rules(database, rules) if rules != stored else None
 

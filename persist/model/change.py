@@ -10,7 +10,7 @@ import msgspec
 from msgspec import Meta, Raw, Struct
 
 from persist.errors import InvalidRecord
-from persist.model.limits import MAX_RECORD_BYTES
+from persist.model.limits import check_size
 from persist.model.origin import Origin, parse_source
 
 IMPORTED_EPOCH = 0
@@ -20,11 +20,15 @@ _IMPORTED = f"{IMPORTED_EPOCH:013d}"
 SEQUENCE_LENGTH = 13 + 1 + _VERSION_DIGITS
 
 
-def sequence_of(epoch: int, resource_version: str) -> str:
-    """An epoch is named by the Unix millisecond at which it began."""
+def version_number(resource_version: str) -> int:
     if not (resource_version.isascii() and resource_version.isdigit() and len(resource_version) <= _VERSION_DIGITS):
         raise InvalidRecord(f"its resourceVersion is not a number of up to {_VERSION_DIGITS} digits")
-    return f"{epoch:013d}-{resource_version:0>{_VERSION_DIGITS}}"
+    return int(resource_version)
+
+
+def sequence_of(epoch: int, resource_version: str) -> str:
+    """An epoch is named by the Unix millisecond at which it began."""
+    return f"{epoch:013d}-{version_number(resource_version):020d}"
 
 
 def is_imported(sequence: str) -> bool:
@@ -158,8 +162,7 @@ def decode_json(content: bytes | Raw | str, shape: type[T]) -> T:
 
 
 def decode_change(record: bytes) -> Change:
-    if len(record) > MAX_RECORD_BYTES:
-        raise InvalidRecord(f"it is larger than {MAX_RECORD_BYTES} bytes")
+    check_size(record)
     change = decode_json(record, Change)
     parse_source(change.source)
     if change.type is ChangeType.OBJECT and not (change.subject and change.sequence and change.operation):

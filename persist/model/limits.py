@@ -1,11 +1,15 @@
 """Bounds on what is read from outside, each above what a real cluster produces."""
 
+from collections.abc import Sized
 from datetime import UTC, datetime, timedelta
+
+from persist.errors import InvalidRecord
 
 MIB = 1024 * 1024
 
 # etcd stores 1.5 MiB, and JSON escapes can make that six times larger.
 MAX_RECORD_BYTES = 16 * MIB
+TOO_LARGE = f"it is larger than {MAX_RECORD_BYTES // MIB} MiB, the limit for one record"
 MAX_NESTING = 200
 MAX_INTEGER = 2**63 - 1  # what a SQL BIGINT holds
 
@@ -17,3 +21,8 @@ CLOCK_TOLERANCE = timedelta(days=1)
 
 MOST_PARAMETERS = 512  # of one job, in all its roles
 PARAMETER_LENGTH = 1000  # of a value
+
+
+def check_size(record: Sized) -> None:
+    if len(record) > MAX_RECORD_BYTES:
+        raise InvalidRecord(TOO_LARGE)

@@ -14,6 +14,7 @@ from msgspec import Struct
 from persist.errors import InvalidRecord
 
 NAME_PATTERN = r"[a-z0-9][a-z0-9.-]{0,99}"
+NAMESPACE_PATTERN = r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?"
 _SOURCE = re.compile(f"/regions/({NAME_PATTERN})/clusters/({NAME_PATTERN})")
 
 

@@ -1,7 +1,7 @@
 """Users' text: made fit to store and safe to show, or parsed as a quantity or a time zone."""
 
 import re
-from datetime import timedelta, timezone, tzinfo
+from datetime import UTC, timedelta, timezone, tzinfo
 from fractions import Fraction
 from functools import lru_cache
 from zoneinfo import ZoneInfo
@@ -38,6 +38,11 @@ def printable(text: str) -> str:
     return _CONTROLS.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
+def one_line(text: object, length: int = 500) -> str:
+    """Someone else's words, for a message of ours."""
+    return cut(printable(" ".join(str(text)[: 8 * length].split())), length)
+
+
 _SCALES = {
     "": Fraction(1),
     **{suffix: Fraction(1, 1000**power) for power, suffix in enumerate("mun", 1)},
@@ -65,6 +70,8 @@ def _value_of(number: str, exponent: str | None, suffix: str) -> Fraction:
 
 
 def parse_zone(name: str) -> tzinfo:
+    if name.upper() == "UTC":
+        return UTC
     if match := re.fullmatch(r"([+-])(0\d|1[0-4]):([0-5]\d)", name):
         offset = timedelta(hours=int(match[2]), minutes=int(match[3]))
         return timezone(-offset if match[1] == "-" else offset)

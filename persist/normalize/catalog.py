@@ -26,7 +26,7 @@ from persist.normalize.signals import read_event
 from persist.normalize.signatures import Signatures
 from persist.normalize.times import without_future
 from persist.normalize.workloads import read_workload
-from persist.settings.kinds import HolderKind, Kind, KindSettings, parse_accelerator, parse_source
+from persist.settings.kinds import HolderKind, Kind, KindSettings, parse_accelerator, parse_name_source
 from persist.settings.signatures import Signature
 
 __all__ = ["Catalog", "Kind", "NodeFacts", "builtin_kinds"]
@@ -65,8 +65,8 @@ class Catalog:
         self.kinds = tuple(self._kinds.values())
         self._holders = (*settings.holders, *builtin_holders())
         self._linked_kinds = {kind.kind for kind in self.kinds if kind.link_labels}
-        self._tenant_from = tuple(map(parse_source, settings.tenant_from))
-        self._owner_from = tuple(map(parse_source, settings.owner_from))
+        self._tenant_from = tuple(map(parse_name_source, settings.tenant_from))
+        self._owner_from = tuple(map(parse_name_source, settings.owner_from))
         self._naming_labels = sorted({it.key for it in self._tenant_from + self._owner_from if it.place == "label"})
         self._accelerators = Accelerators(dict(map(parse_accelerator, settings.accelerators)))
         self._resolver = RoleResolver(self.kinds)

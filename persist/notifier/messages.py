@@ -10,7 +10,7 @@ from urllib.parse import quote, urlencode
 import msgspec
 
 from persist.model.change import digest
-from persist.model.text import cut, printable
+from persist.model.text import one_line
 from persist.model.vocabulary import FINAL, Status
 from persist.query.feed import FeedEntry, GapRecorded, JobCorrected, JobEntry, NodeSuspected
 from persist.query.story import Diagnosis
@@ -20,7 +20,6 @@ from persist.settings.feed import Rule
 Tone = Literal["info", "success", "warning", "failure"]
 
 _TONES: dict[Status, Tone] = {Status.SUCCEEDED: "success", Status.FAILED: "failure", Status.UNKNOWN: "warning"}
-_LONGEST_LINE = 500
 # Each service has its own markup, and some read it in plain text too. None gives the full-width forms a meaning.
 _MARKUP = re.compile(r"[@<>&\[\]{}*~`|\\#$]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.", re.IGNORECASE)
 _FULL_WIDTH = 0xFEE0
@@ -40,12 +39,12 @@ class Message(NamedTuple):
         return inert(self.title), "\n".join(filter(None, lines))
 
     def as_json(self) -> bytes:
-        summary = printable(" ".join(f"{self.title}. {' '.join(self.lines[:1])}".split()))
+        summary = one_line(f"{self.title}. {' '.join(self.lines[:1])}", 2000)
         return msgspec.json.encode(self.event | {"summary": summary} | ({"link": self.link} if self.link else {}))
 
 
 def inert(text: str) -> str:
-    line = cut(printable(" ".join(text.split())), _LONGEST_LINE)
+    line = one_line(text)
     return _MARKUP.sub(lambda match: chr(ord(match[0]) + _FULL_WIDTH), line)
 
 

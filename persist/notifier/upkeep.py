@@ -46,7 +46,7 @@ def _entry(row: NodeRow, now: datetime) -> feed.NewEntry:
     return feed.NewEntry(EntryType.SUSPECT, row.region, row.cluster, created_at=at, happened_at=at, data=data)
 
 
-class Expiry(Consumer):
+class FeedExpiry(Consumer):
     name = label = "expiry"
     poll_seconds = 10
 

@@ -1,7 +1,6 @@
 """Range queries. An answer is whole, or it is an error."""
 
 import math
-import ssl
 from contextlib import suppress
 
 import httpx
@@ -10,6 +9,7 @@ from msgspec import Raw, Struct, field
 
 from persist.errors import PersistError, Unavailable
 from persist.model.text import cut
+from persist.runtime.credentials import client_tls, read_token
 from persist.settings.prometheus import PrometheusSettings, pairs_of
 
 _TIMEOUT = httpx.Timeout(130, connect=10)  # longer than its own limit on a query, which it reports
@@ -58,10 +58,7 @@ class Prometheus:
         self.name = f"Prometheus at {url.copy_with(userinfo=b'')}"
         self.labels = pairs_of(settings.prometheus_label)
         self._token_file = settings.prometheus_token_file
-        try:
-            trust = ssl.create_default_context(cafile=settings.prometheus_ca_file)
-        except OSError as error:
-            raise PersistError(f"--prometheus-ca-file is no readable PEM file: {error.strerror}") from None
+        trust = client_tls(settings.prometheus_ca_file, "--prometheus-ca-file")
         headers = pairs_of(settings.prometheus_header)
         self._http = httpx.Client(base_url=url, headers=headers, verify=trust, timeout=_TIMEOUT)
 
@@ -94,9 +91,6 @@ class Prometheus:
         if not self._token_file:
             return {}
         try:
-            token = self._token_file.read_text("utf-8-sig", "replace").strip().removeprefix("Bearer ")
-        except OSError as error:
-            raise Unavailable(f"--prometheus-token-file cannot be read: {error.strerror}.") from None
-        if not (token and token.isascii() and token.isprintable()):
-            raise Unavailable("--prometheus-token-file must hold one token, on one line.")
-        return {"Authorization": f"Bearer {token}"}
+            return {"Authorization": f"Bearer {read_token(self._token_file, '--prometheus-token-file')}"}
+        except PersistError as error:
+            raise Unavailable(str(error)) from None

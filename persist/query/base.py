@@ -80,7 +80,20 @@ class Query(Scope, Generic[R], frozen=True, kw_only=True):
         try:
             msgspec.convert(msgspec.to_builtins(self), type(self))
         except msgspec.ValidationError as error:
-            raise InvalidQuery(f"The query is not valid: {error}.") from None
+            raise self.refusal(error) from None
+
+    @classmethod
+    def refusal(cls, error: msgspec.ValidationError) -> InvalidQuery:
+        problem, _, place = str(error).replace("`", "").rpartition(" - at $.")
+        if not problem:
+            return InvalidQuery(f"The parameter {place.split()[-1]} is required.")
+        name = place.partition("[")[0]
+        match bare_type(cls.parameters()[name].type):
+            case inspect.LiteralType(values=choices):
+                problem = f"Choose among {', '.join(map(str, choices))}"
+            case inspect.BoolType():
+                problem = "Write true or false"
+        return InvalidQuery(f"Wrong value for {name}. {problem}.")
 
     @classmethod
     def result_type(cls) -> Any:

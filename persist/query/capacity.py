@@ -20,9 +20,8 @@ from persist.query.filters import WindowQuery, gpu_model_names, parse_zone
 from persist.query.held import held_hours
 from persist.query.installed import Capacity, NodeHours
 from persist.query.lazy import Select, sa, tables
-from persist.query.periods import UNITS, Periods
+from persist.query.periods import UNITS, Periods, finest_unit, periods_of
 from persist.query.pruned import pruned_warnings
-from persist.query.usage import periods_of
 
 Hours: TypeAlias = defaultdict[str, float]
 
@@ -92,7 +91,7 @@ class CapacityQuery(WindowQuery[CapacityReport], frozen=True, kw_only=True):
 
     def run(self, ctx: QueryContext) -> CapacityReport:
         ctx, by = ctx.for_totals(), _dimensions(self.by)
-        completeness, unit = Completeness(ctx, self), next((it for it in UNITS if it in by), None)
+        completeness, unit = Completeness(ctx, self), finest_unit(by)
         periods, horizon = self._periods(ctx, completeness.clusters, unit, parse_zone(self.timezone))
         report = CapacityReport(
             since=self.since or (time_at(periods.bounds[0]) if periods else None),
@@ -135,8 +134,6 @@ def _dimensions(texts: Sequence[str]) -> list[str]:
     names = [part.strip().lower().replace("-", "_") for text in texts for part in text.split(",") if part.strip()]
     if wrong := [name for name in names if name not in DIMENSIONS]:
         raise InvalidQuery(f"Capacity cannot be grouped by {wrong[0][:80]!r}. Choose among {', '.join(DIMENSIONS)}.")
-    if [it for it in UNITS if it in names] == ["week", "month"]:
-        raise InvalidQuery("A week can lie in two months. Group by one of them, or by day as well.")
     return list(dict.fromkeys(names))
 
 

@@ -14,7 +14,7 @@ from persist.model.origin import StoredCluster
 from persist.query.base import QueryContext, Scope
 from persist.query.choices import ChoicesQuery
 from persist.query.completeness import Completeness, read_clusters
-from persist.query.filters import WindowQuery, gpu_model_names
+from persist.query.filters import WindowQuery, gpu_model_names, kind_names
 from persist.query.words import moment
 
 Lack: TypeAlias = Literal["history", "rights", "name", "window", "watching", "some"]
@@ -90,10 +90,9 @@ def _nothing(ctx: QueryContext) -> Coverage:
 
 
 def _is_among(name: str, given: str, values: Sequence[str]) -> bool:
-    if name == "kind":
-        kind = given.lower().partition(".")[0]
-        return any(it.lower() in (kind, kind.removesuffix("s")) for it in values)
-    return any(it.lower() in gpu_model_names(given) for it in values) if name == "gpu_model" else given in values
+    if names_of := {"kind": kind_names, "gpu_model": gpu_model_names}.get(name):
+        return not {it.lower() for it in values}.isdisjoint(names_of(given))
+    return given in values
 
 
 def _unknown(name: str, given: str, values: Sequence[str], limited: bool) -> Coverage:

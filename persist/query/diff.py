@@ -56,9 +56,7 @@ class DiffQuery(Query[Diff], frozen=True, kw_only=True):
     """
 
     job: JobName
-    other: Annotated[str | None, argument("The job to compare it with, by preference in its namespace.", "OTHER")] = (
-        None
-    )
+    other: Annotated[str | None, argument("The job to compare with, in its namespace if there is one.", "OTHER")] = None
     last_good: Annotated[bool, flag("Compare it with the last run of its group that succeeded.")] = False
     from_at: Time | None = None
     from_version: str | None = None

@@ -93,12 +93,10 @@ def job_filters(
 
 
 def parse_zone(name: str) -> tzinfo:
-    if name.upper() == "UTC":
-        return UTC
     try:
         return texts.parse_zone(name)
     except ValueError:
-        raise InvalidQuery(f"{name[:80]!r} is not a time zone. Name one such as UTC or Asia/Kolkata.") from None
+        raise InvalidQuery(f"{name[:80]!r} is not a time zone. Name one such as UTC, Asia/Kolkata or +08:00.") from None
 
 
 def parse_time(text: str, zone: tzinfo = UTC, now: datetime | None = None) -> datetime:
@@ -158,10 +156,14 @@ def is_named(column: Column, pattern: str) -> Condition:
 
 def is_kind(source: sa.FromClause, text: str) -> Condition:
     """As kubectl takes it: in any case, singular or plural, with or without its group and version."""
-    kind, _, group = text.lower().partition(".")
-    same = sa.func.lower(source.c.kind).in_([kind, kind.removesuffix("s")])
-    group = re.sub(r"^v\d+((alpha|beta)\d+)?\.", "", group)
-    return sa.and_(same, *equal(source, api_group=group))
+    group = re.sub(r"^v\d+((alpha|beta)\d+)?\.", "", text.lower().partition(".")[2])
+    return sa.and_(sa.func.lower(source.c.kind).in_(kind_names(text)), *equal(source, api_group=group))
+
+
+def kind_names(text: str) -> list[str]:
+    """In lower case, and without the group."""
+    kind = text.lower().partition(".")[0]
+    return [kind, kind.removesuffix("s")]
 
 
 def is_gpu_model(source: sa.FromClause, name: str) -> Condition:

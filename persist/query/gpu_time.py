@@ -9,12 +9,13 @@ from persist.derive.allocations import NANO
 from persist.model.notices import GPU_TIME
 from persist.model.times import DAY, HOUR
 from persist.query.base import QueryContext
+from persist.query.integrals import Key, integrate, number
 from persist.query.lazy import Column, Condition, Select, sa, tables, views
-from persist.query.periods import integrate, number, whole_days
+from persist.query.periods import whole_days
 
 
 class GpuTime(NamedTuple):
-    key: tuple[Any, ...]
+    key: Key
     bound: int  # that begins its period
     hours: list[float]  # for each of `GPU_TIME`
 

@@ -4,17 +4,18 @@ from __future__ import annotations
 
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from persist.derive.allocations import GIB, MICRO, NANO
 from persist.model.times import DAY, HOUR
 from persist.query.base import QueryContext
+from persist.query.integrals import Key, bound_before, integrate, number
 from persist.query.lazy import Column, Select, sa, tables, views
-from persist.query.periods import Span, bound_before, integrate, number, whole_days
+from persist.query.periods import Span, whole_days
 
 
 class Held(NamedTuple):
-    key: tuple[Any, ...]
+    key: Key
     bound: int  # that begins its period
     gpu_hours: float
     cpu_hours: float

@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
 from functools import cache
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 from persist.derive.allocations import NANO, OPEN
 from persist.model.limits import EARLIEST_TIME
@@ -20,11 +20,10 @@ from persist.model.times import HOUR, second, time_at
 from persist.query.base import QueryContext
 from persist.query.completeness import is_missing_in_sql
 from persist.query.filters import is_gpu_model, unindexed
+from persist.query.integrals import Key, integrate, number
 from persist.query.lazy import Column, Condition, Select, sa, tables, views
-from persist.query.periods import Span, integrate, number
+from persist.query.periods import Span
 from persist.query.sweep import HeldEdges, Sweep, parts_of
-
-Key: TypeAlias = tuple[Any, ...]
 
 
 class Coverage(NamedTuple):

@@ -14,7 +14,8 @@ from persist.query.filters import is_kind, same_job, starts_with, unindexed
 from persist.query.lazy import Condition, sa, tables, views
 from persist.query.rows import JobRef, JobRow
 
-JobName = Annotated[str, argument("A job's name, KIND/NAME, or the start of its UID.", "JOB")]
+JOB_HELP = "A job's name, KIND/NAME, or the start of its UID."
+JobName = Annotated[str, argument(JOB_HELP, "JOB")]
 OptionalJob = Annotated[str | None, argument("Only this job's: its name, KIND/NAME, or the start of its UID.", "JOB")]
 
 SHORTEST_PREFIX = 4

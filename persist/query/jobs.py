@@ -98,7 +98,7 @@ class JobsQuery(ListQuery[JobRow], frozen=True, kw_only=True):
             in_a_role = _has(tables.job_roles, contains(ctx, tables.job_roles.c.image, self.image.strip()))
             yield sa.or_(contains(ctx, job.image, self.image.strip()), in_a_role)
         if self.uid:
-            yield job.uid.in_(self.uid)
+            yield job.uid.in_([uid for text in self.uid for uid in text.split(",")])
         if self.name:
             yield filters.is_named(job.name, self.name)
         if self.group:

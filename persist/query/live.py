@@ -10,11 +10,9 @@ from persist.model.change import Object
 from persist.model.limits import MIB
 from persist.model.records import Run
 from persist.query.rows import PodRow
-from persist.redaction import Redactor
+from persist.redaction import CUT_MARGIN, Redactor
 from persist.settings.core import KubeSettings
 
-# A credential that is cut in two is no longer recognised, so this much is dropped at a cut, after redaction.
-_MARGIN = 32 * 1024
 _CUT = "…[cut: kubectl logs has the rest]"
 
 
@@ -32,7 +30,7 @@ class LiveLogs:
         text = self._redactor.text(content.decode(errors="replace"), self._redactor.credentials_in(found))
         if len(content) < self._most_bytes:
             return text
-        return f"{text[:-_MARGIN]}\n{_CUT}" if head else f"{_CUT}\n{text[_MARGIN:]}"
+        return f"{text[:-CUT_MARGIN]}\n{_CUT}" if head else f"{_CUT}\n{text[CUT_MARGIN:]}"
 
     async def _download(self, pod: PodRow, run: Run, head: bool) -> tuple[bytearray, Object]:
         content = bytearray()

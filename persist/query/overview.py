@@ -13,14 +13,14 @@ from msgspec.structs import replace
 
 from persist.model.times import HOUR, time_at
 from persist.model.vocabulary import FINAL, Status
+from persist.query.aggregator import UsageAggregator, UsageRow
 from persist.query.base import QueryContext
 from persist.query.completeness import MAX_AGE, Completeness
 from persist.query.filters import ReportQuery, parse_zone
 from persist.query.lazy import sa, tables
-from persist.query.periods import Periods
+from persist.query.periods import Periods, periods_of, window_of
 from persist.query.pruned import pruned_warnings
 from persist.query.status import ClusterState, cluster_states
-from persist.query.usage import UsageAggregator, UsageRow, periods_of, window_of
 from persist.query.waits import percentiles
 
 _LONGEST_BY_HOUR = timedelta(days=32)

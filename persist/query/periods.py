@@ -1,17 +1,18 @@
-"""Cutting a window into the hours, days, weeks or months of a zone, in Python and in SQL. Times are Unix seconds."""
+"""Cutting a window into the hours, days, weeks or months of a zone. Times are Unix seconds."""
 
 from __future__ import annotations
 
 from bisect import bisect_right
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Sequence
 from datetime import datetime, time, timedelta, tzinfo
-from itertools import groupby, pairwise
-from typing import Any, TypeAlias
+from itertools import pairwise
+from typing import TypeAlias
 
-from persist.model.times import DAY, HOUR
+from persist.model.origin import StoredCluster
+from persist.model.times import DAY, HOUR, time_at
 from persist.query.base import InvalidQuery, QueryContext
-from persist.query.lazy import Column, Select, sa, views
+from persist.query.filters import Window
+from persist.query.lazy import sa, tables
 
 Span: TypeAlias = tuple[int, int]
 
@@ -55,6 +56,14 @@ class Periods:
         return next((midnight for midnight in midnights if midnight > second), second + HOUR)
 
 
+def finest_unit(dimensions: Collection[str]) -> str | None:
+    """Of the units of time among these. Its periods must each lie within one of every other's."""
+    units = [it for it in UNITS if it in dimensions]
+    if units == ["week", "month"]:
+        raise InvalidQuery("A week can lie in two months. Group by one of them, or by day as well.")
+    return next(iter(units), None)
+
+
 def whole_days(bounds: Sequence[int]) -> list[Span]:
     """The runs of UTC days that none of these times cuts through."""
     spans: list[Span] = []
@@ -65,65 +74,37 @@ def whole_days(bounds: Sequence[int]) -> list[Span]:
     return spans[:_MOST_SPANS]
 
 
-def bound_before(second: Column, bounds: Sequence[int]) -> Column:
-    """The last of `bounds` at or before a time. No two engines have the same functions for time zones, so this is a
-    binary search among the runs of equal steps, and arithmetic within one.
-    """
-    runs = [(next(run)[0], step) for step, run in groupby(pairwise(bounds), key=lambda it: it[1] - it[0])]
-
-    def search(runs: Sequence[tuple[int, int]]) -> Column:
-        if len(runs) == 1:
-            return second - (second - number(runs[0][0])) % number(runs[0][1])
-        middle = len(runs) // 2
-        return sa.case((second < number(runs[middle][0]), search(runs[:middle])), else_=search(runs[middle:]))
-
-    return search(runs)
-
-
-def number(value: int) -> Column:
-    """Written out, since a statement's parameters are few, and two of equal value do not make one GROUP BY key."""
-    return sa.literal_column(str(int(value)), sa.BigInteger)
+def periods_of(
+    ctx: QueryContext, window: Window, clusters: Sequence[StoredCluster], unit: str | None, zone: tzinfo
+) -> Periods | None:
+    """Of the part of the window that the history reaches, if it reaches any."""
+    if not clusters:
+        return None
+    first = min(int(it.first_seen_at.timestamp()) for it in clusters)
+    last = max(int(it.last_seen_at.timestamp()) for it in clusters)
+    hours = [second - second % HOUR for second in (first, last, *_held_beyond(ctx, first, last))]
+    since = max(min(hours), int(window.since.timestamp()) if window.since else 0)
+    until = min(max(hours) + HOUR, int(window.until.timestamp()) if window.until else max(hours) + HOUR)
+    return Periods(since, until, unit, zone) if since < until else None
 
 
-def integrate(
-    ctx: QueryContext, keys: Select, start: Column, end: Column, rates: Sequence[Column], bounds: Sequence[int]
-) -> Iterator[tuple[tuple[Any, ...], int, list[int]]]:
-    """Sum each rate times its seconds from `start` to `end`: by the columns of `keys`, and by the bound that begins
-    each period. The database sums all that begins in one period and ends in another, however far apart they are.
-    """
-    since, until, width = number(bounds[0]), number(bounds[-1]), len(keys.selected_columns)
-    clipped = views.greatest(start, since).label("began"), views.least(end, until).label("ended")
-    sql = keys.add_columns(*(rate.label(f"rate_{at}") for at, rate in enumerate(rates)), *clipped)
-    *values, began, ended = sql.where(start < until, end > since, start < end).subquery().c
-    if len(bounds) == 2:  # one period needs a third of the sums
-        totals = (sa.func.sum(rate * (ended - began)) for rate in values[width:])
-        rows = ctx.rows(sa.select(*values[:width], *totals).group_by(*values[:width]))
-        yield from ((row[:width], bounds[0], list(map(round, row[width:]))) for row in rows if row[-1] is not None)
-        return
-    ends = bound_before(began, bounds).label("first_bound"), bound_before(ended - number(1), bounds).label("last_bound")
-    *values, began, ended, first, last = sa.select(*values, began, ended, *ends).subquery().c
-    sums = (sa.func.sum(it) for rate in values[width:] for it in (rate, rate * (ended - began), rate * (ended - last)))
-    grouped = sa.select(*values[:width], first, last, *sums).group_by(*values[:width], first, last)
+def _held_beyond(ctx: QueryContext, first: int, last: int) -> list[int]:
+    """The earliest second in which something was held before `first`, and the latest after `last`, if any."""
+    it = tables.allocations.c
+    short, long, closed = it.summed == sa.true(), it.summed == sa.false(), it.finished_at.is_not(None)
+    ends = (
+        sa.select(end).where(*conditions, ctx.visible(tables.allocations)).scalar_subquery()
+        for end, *conditions in (
+            (sa.func.min(it.start_second), short, it.end_second < first + DAY),
+            (sa.func.min(it.start_second), long),
+            (sa.func.max(it.end_second) - 1, short, it.end_second > last),
+            (sa.func.max(sa.case((closed, it.end_second - 1), else_=it.start_second)), long, it.end_second > last),
+        )
+    )
+    return [second for second in ctx.rows(sa.select(*ends))[0] if second is not None]
 
-    amounts: dict[tuple[Any, ...], dict[int, list[int]]] = defaultdict(lambda: defaultdict(lambda: [0] * len(rates)))
-    steps: dict[tuple[Any, ...], dict[int, list[int]]] = defaultdict(lambda: defaultdict(lambda: [0] * len(rates)))
-    position = {bound: at for at, bound in enumerate(bounds)}
-    for row in ctx.rows(grouped):
-        key, head, tail = row[:width], position[row[width]], position[row[width + 1]]
-        for at in range(len(rates)):
-            rate, total, in_tail = map(round, row[width + 2 + 3 * at : width + 5 + 3 * at])
-            if head < tail:
-                total -= in_tail + rate * (bounds[tail] - bounds[head + 1])
-                amounts[key][tail][at] += in_tail
-                steps[key][head + 1][at] += rate
-                steps[key][tail][at] -= rate
-            amounts[key][head][at] += total
-    for key, own in amounts.items():
-        held = [0] * len(rates)
-        for here, following in pairwise(sorted(steps[key])):
-            held = [rate + step for rate, step in zip(held, steps[key][here], strict=True)]
-            for period in range(here, following) if any(held) else ():
-                seconds = bounds[period + 1] - bounds[period]
-                own[period] = [amount + rate * seconds for amount, rate in zip(own[period], held, strict=True)]
-        yield from ((key, bounds[period], it) for period, it in own.items())
-        own.clear()
+
+def window_of(query: Window, periods: Periods | None) -> tuple[datetime | None, datetime | None]:
+    """An end that the query leaves open is that of the periods."""
+    first, last = (time_at(periods.bounds[end]) if periods else None for end in (0, -1))
+    return query.since or first, query.until or last

@@ -9,7 +9,7 @@ from persist.model.records import Run
 from persist.model.visibility import LOGS
 from persist.model.vocabulary import Cause, Status
 from persist.query.base import QueryContext, equal, flag
-from persist.query.filters import Node, Owner, Statuses, Tenant, contains, enum_values, is_named, of_job
+from persist.query.filters import Node, Owner, Statuses, Tenant, contains, enum_values, is_named, kind_names, of_job
 from persist.query.job import OptionalJob, find_job
 from persist.query.lazy import Column, Condition, sa, views
 from persist.query.paging import ListQuery, Order, Page
@@ -61,8 +61,7 @@ class PodsQuery(ListQuery[PodRow], frozen=True, kw_only=True):
         pod = views.pods.c
         yield from equal(views.pods, tenant=self.tenant, owner=self.owner)
         if self.kind:
-            kind = self.kind.lower().partition(".")[0]
-            yield sa.func.lower(pod.holder_kind).in_([kind, kind.removesuffix("s")])
+            yield sa.func.lower(pod.holder_kind).in_(kind_names(self.kind))
         if self.holder:
             yield is_named(pod.holder_name, self.holder)
         if self.other:

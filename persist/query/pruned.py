@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from persist.model.times import HOUR
 from persist.query.base import QueryContext
 from persist.query.filters import Window
+from persist.query.integrals import number
 from persist.query.lazy import Condition, sa, tables
-from persist.query.periods import number
 
 _MOST_CUTS = 100
 

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from bisect import bisect_right
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from typing import Annotated, Any, ClassVar, NamedTuple
 
 from msgspec import Struct
@@ -16,11 +16,11 @@ from persist.model.times import HOUR, time_at
 from persist.query.base import InvalidQuery, QueryContext, argument, equal, flag
 from persist.query.completeness import Completeness
 from persist.query.filters import Window, WindowQuery, parse_zone
+from persist.query.integrals import Key, bound_before, number
 from persist.query.lazy import Condition, Select, sa, tables, views
-from persist.query.periods import UNITS, Periods, Span, bound_before, number
+from persist.query.periods import UNITS, Periods, Span, periods_of, window_of
 from persist.query.pruned import pruned_warnings
-from persist.query.sweep import HeldEdges, Key, Sweep, parts_of
-from persist.query.usage import periods_of
+from persist.query.sweep import HeldEdges, Sweep, parts_of
 from persist.query.waits import (
     QueueKey,
     Wait,
@@ -89,13 +89,13 @@ class QueuesQuery(WindowQuery[QueueReport], frozen=True, kw_only=True):
         completeness = Completeness(ctx, self)
         periods = periods_of(ctx, self, completeness.clusters, unit, parse_zone(self.timezone))
         rows = _Rows(ctx, periods, unit, self.cluster_queue).all() if periods else []
-        first, last = (time_at(periods.bounds[end]) if periods else None for end in (0, -1))
+        since, until = window_of(self, periods)
         partial = not all(ctx.sees_whole(it.cluster) for it in completeness.clusters)
         pruned = pruned_warnings(ctx, self, "the waits leave them out, and their borrowing is approximate")
         missing = [*completeness.warnings(), *completeness.late_start()]
         return QueueReport(
-            since=self.since or first,
-            until=self.until or last,
+            since=since,
+            until=until,
             timezone=self.timezone,
             by=unit,
             rows=rows,
@@ -209,10 +209,8 @@ class _Rows:
         bounds, in_period = self._bounds, defaultdict(list)
         for key, own in quotas.items():
             for it in own:
-                first, after = (
-                    max(bisect_right(bounds, it.start) - 1, 0),
-                    bisect_right(bounds, max(it.start, it.end - 1)),
-                )
+                first = max(bisect_right(bounds, it.start) - 1, 0)
+                after = bisect_right(bounds, max(it.start, it.end - 1))
                 for bound, until in pairwise(bounds[first : after + 1]):
                     in_period[bound, key].append(it._replace(end=min(it.end, until)))
         for (bound, values), own in in_period.items():
@@ -254,15 +252,14 @@ class _Rows:
 
 def _nominal(quotas: Sequence[_Quota], span: Span) -> Iterator[tuple[int, int | None]]:
     """From each second of the span at which it may change: the sum over resources, in millionths, if it is known."""
-    steps: dict[int, list[tuple[int, int]]] = defaultdict(list, {span[0]: []})
+    counts, totals = Counter({span[0]: 0}), Counter[int]()
     for it in quotas:
         if (start := max(it.start, span[0])) < (end := min(it.end, span[1])):
-            steps[start].append((1, round(it.nominal * MICRO)))
-            steps[end].append((-1, -round(it.nominal * MICRO)))
-    known = total = 0
-    for at in sorted(steps):
-        known, total = known + sum(it for it, _ in steps[at]), total + sum(it for _, it in steps[at])
-        yield at, total if known else None
+            counts.update({start: 1, end: -1})
+            totals.update({start: round(it.nominal * MICRO), end: -round(it.nominal * MICRO)})
+    times = sorted(counts)
+    known, total = (accumulate([steps[at] for at in times]) for steps in (counts, totals))
+    return ((at, nominal if count else None) for at, count, nominal in zip(times, known, total, strict=True))
 
 
 def _rates(state: tuple[Key, int | None], held: int) -> tuple[Key, Sequence[int]]:

@@ -2,17 +2,17 @@
 
 import re
 import secrets
-import ssl
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from ssl import PROTOCOL_TLS_CLIENT, SSLContext
 from typing import TypeVar
 
 import httpx
 import msgspec
 
 from persist.errors import PersistError, Unavailable
-from persist.model.text import cut, printable
+from persist.model.text import one_line
 from persist.query.base import Query
 from persist.query.wire import (
     KUBERNETES_REALM,
@@ -26,6 +26,7 @@ from persist.query.wire import (
     Failure,
     NotSignedIn,
 )
+from persist.runtime.credentials import client_tls
 from persist.settings.base import is_loopback
 from persist.settings.server import RemoteSettings
 
@@ -48,14 +49,15 @@ class RemoteService:
         self._finding = threading.Lock()
         self._warned: set[str] = set()
         url = httpx.URL(self._url)
-        local = is_loopback(url.host)
-        self._private = local or url.scheme == "https"
+        local, is_tls = is_loopback(url.host), url.scheme == "https"
+        self._private = local or is_tls
+        # Loading the system's CAs takes longer than most queries. An empty context trusts nobody.
+        tls = client_tls(settings.server_ca_file, "--server-ca-file") if is_tls else SSLContext(PROTOCOL_TLS_CLIENT)
         # It follows no redirect, which could carry the token to another host, and reaches this machine by no proxy.
         self._client = httpx.Client(
             headers={"Accept": "application/json", "User-Agent": "kube-persist"},
             timeout=settings.query_seconds(_TIMEOUT_SECONDS),
-            # Loading the system's CAs takes longer than most queries. An empty context trusts nobody.
-            verify=_trust(settings) if url.scheme == "https" else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT),
+            verify=tls,
             trust_env=not local,
             event_hooks={"response": [_note_peer]},
         )
@@ -75,7 +77,7 @@ class RemoteService:
             response = self._get(target)
         if (warning := response.headers.get(WARNING_HEADER)) and warning not in self._warned:
             self._warned.add(warning)
-            self._warn(_line(warning))
+            self._warn(one_line(warning, 2000))
         try:
             if response.status_code == 200:
                 result: R = msgspec.json.decode(response.content, type=query.result_type())
@@ -85,7 +87,7 @@ class RemoteService:
             raise self._not_the_api(response) from None
         if _challenge(response).get("realm") == KUBERNETES_REALM:
             message += " For a member cluster's token, name that cluster with --token-cluster."
-        raise _ERRORS.get(response.status_code, PersistError)(_line(message))
+        raise _ERRORS.get(response.status_code, PersistError)(one_line(message, 2000))
 
     def _get(self, target: httpx.URL) -> httpx.Response:
         try:
@@ -93,7 +95,7 @@ class RemoteService:
         except httpx.ReadTimeout:
             raise Unavailable(f"The server at {self._url} did not answer in time. Raise --query-timeout.") from None
         except httpx.HTTPError as error:
-            why = _line(str(error) or type(error).__name__).rstrip(".")
+            why = one_line(str(error) or type(error).__name__).rstrip(".")
             if "CERTIFICATE_VERIFY_FAILED" in why:
                 why = why.partition("failed: ")[2].partition(" (")[0].rstrip(".")
                 raise PersistError(
@@ -128,7 +130,7 @@ class RemoteService:
         if status in (401, 403):
             return NotSignedIn(f"A proxy at {self._url} refuses the request. Give --token a token that it takes.")
         if response.is_redirect:
-            place = _line(response.headers.get("Location", "").partition("?")[0])
+            place = one_line(response.headers.get("Location", "").partition("?")[0])
             return PersistError(f"{self._url} redirects to {place}. Check --server; a sign-in proxy needs --token.")
         return PersistError(
             f"The answer from {self._url} ({status}) is not that of this release of kube-persist. Check --server."
@@ -148,15 +150,3 @@ def _challenge(response: httpx.Response) -> dict[str, str]:
     return (
         parameters if response.status_code == 401 and parameters.get("realm") in (KUBERNETES_REALM, LOCAL_REALM) else {}
     )
-
-
-def _trust(settings: RemoteSettings) -> ssl.SSLContext:
-    try:
-        return ssl.create_default_context(cafile=settings.server_ca_file)
-    except OSError as error:
-        why = "it holds no PEM certificate" if isinstance(error, ssl.SSLError) else error.strerror
-        raise PersistError(f"Cannot use {settings.server_ca_file}: {why}. Check --server-ca-file.") from None
-
-
-def _line(text: str) -> str:
-    return cut(printable(" ".join(text.split())), 1000)

@@ -18,9 +18,9 @@ from persist.query.job import JobName, find_job
 from persist.query.lazy import Condition, Select, sa, tables, views
 from persist.query.links import Link, links_of
 from persist.query.pods import failed_run, ranked_by, runs_of
+from persist.query.position import QueuePosition, position_of
 from persist.query.rows import ActionRow, EventRow, JobRef, JobRow, PodRow
 from persist.query.utilization import Utilization, utilization_of
-from persist.query.waits import QueuePosition, position_of
 
 _SHOWN = 12
 _MOST_ACTIONS = 50

@@ -10,7 +10,7 @@ from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from itertools import accumulate, pairwise, repeat
-from typing import Any, Generic, TypeAlias, TypeVar
+from typing import Generic, TypeVar
 
 import msgspec
 
@@ -18,13 +18,11 @@ from persist.errors import PersistError
 from persist.model.times import DAY
 from persist.query.base import QueryContext
 from persist.query.held import reaching
+from persist.query.integrals import Key, Steps, number, over_whole_periods
 from persist.query.lazy import Column, Select, sa, tables, views
-from persist.query.periods import Span, number
+from persist.query.periods import Span
 
 S = TypeVar("S", bound=Hashable)
-Key: TypeAlias = tuple[Any, ...]
-Steps: TypeAlias = dict[int, int]
-"""By how much a level rises at each second."""
 
 ROWS_AT_ONCE = 100_000
 
@@ -118,8 +116,4 @@ class Sweep(Generic[S]):
         for (state, period), by_level in self._seconds.items():
             yield from ((state, level, period, seconds) for level, seconds in by_level.items())
         for (state, level), steps in self._whole_periods.items():
-            count = 0
-            for first, following in pairwise(sorted(steps)):
-                count += steps[first]
-                for period in range(first, following) if count else ():
-                    yield state, level, period, count * (self._bounds[period + 1] - self._bounds[period])
+            yield from ((state, level, *it) for it in over_whole_periods(steps, self._bounds))

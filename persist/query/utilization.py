@@ -11,9 +11,9 @@ from msgspec import Struct
 from persist.model.times import HOUR, time_at
 from persist.query.base import Query, QueryContext
 from persist.query.filters import of_job
+from persist.query.integrals import number
 from persist.query.job import JobName, find_job
 from persist.query.lazy import Column, Select, sa, tables, views
-from persist.query.periods import number
 from persist.query.rows import JobRow
 from persist.query.words import counted
 

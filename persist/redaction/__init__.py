@@ -4,4 +4,8 @@ from persist.redaction.redactor import Redactor
 from persist.redaction.stored import StoredRedactor
 from persist.redaction.suspicion import REDACTED
 
-__all__ = ["REDACTED", "Redactor", "StoredRedactor"]
+CUT_MARGIN = 32 * 1024
+"""A credential that is cut in two is no longer recognized. So this much more of a log is read and redacted than will be
+kept. It is longer than any credential, private keys included."""
+
+__all__ = ["CUT_MARGIN", "REDACTED", "Redactor", "StoredRedactor"]

@@ -24,24 +24,40 @@ def backoff(first: float = 0.2, longest: float = 5.0) -> Iterator[float]:
         delay = min(delay * 2, longest)
 
 
+class OutageLog:
+    """Tells the log and `/readyz` what one part waits for, and when it goes on. The log is reminded once a minute."""
+
+    def __init__(self, part: str, essential: bool = True) -> None:
+        self._part, self._essential = part, essential
+        self._logged_at: float | None = None
+
+    def report(self, reason: str) -> None:
+        health.waiting(self._part, reason, self._essential)
+        if self._logged_at is None or time.monotonic() - self._logged_at > _REMINDER_SECONDS:
+            log.warning("%s is waiting: %s", self._part, reason)
+            self._logged_at = time.monotonic()
+
+    def end(self) -> None:
+        if self._logged_at is not None:
+            log.info("%s goes on", self._part)
+            health.ready(self._part)
+            self._logged_at = None
+
+
 async def retry_until_available(part: str, attempt: Callable[[], Awaitable[T]]) -> T:
-    """Repeat `attempt` while it raises Unavailable, saying in the log and on `/readyz` what `part` waits for."""
-    delays = backoff()
-    said_at: float | None = None
+    """Repeat `attempt` while it raises Unavailable."""
+    delays, outage, has_waited = backoff(), OutageLog(part), False
     try:
         while True:
             try:
                 result = await attempt()
-            except Unavailable as outage:
-                health.waiting(part, str(outage))
-                if said_at is None or time.monotonic() - said_at > _REMINDER_SECONDS:
-                    log.warning("%s is waiting: %s", part, outage)
-                    said_at = time.monotonic()
+            except Unavailable as error:
+                has_waited = True
+                outage.report(str(error))
                 await asyncio.sleep(next(delays))
             else:
-                if said_at is not None:
-                    log.info("%s goes on", part)
+                outage.end()
                 return result
     finally:
-        if said_at is not None:
+        if has_waited:  # also when it is cancelled
             health.ready(part)

@@ -161,7 +161,7 @@ def _read_query(shape: type[Q], url: QueryParams) -> Q:
     try:
         query: Q = msgspec.convert(given, shape, strict=False)
     except msgspec.ValidationError as error:
-        raise InvalidQuery(_explain(error, fields)) from None
+        raise shape.refusal(error) from None
     return query
 
 
@@ -174,26 +174,13 @@ def _value(field: inspect.Field, texts: list[str], zone: tzinfo) -> Any:
     """An empty parameter, as a form sends for an empty box, is None."""
     shape = bare_type(field.type)
     if isinstance(shape, inspect.VarTupleType):
-        items = [item for text in texts for item in text.split(",") if item]
-        if len(items) > _MOST_VALUES:
-            raise InvalidQuery(f"{field.name} takes up to {_MOST_VALUES} values.")
-        return items
+        if sum(text.count(",") + 1 for text in texts) > _MOST_VALUES:
+            raise InvalidQuery(f"{field.encode_name} takes up to {_MOST_VALUES} values.")
+        return list(filter(None, texts))  # each query knows at which commas its own values end
     if len(texts) > 1:
-        raise InvalidQuery(f"{field.name} is given {len(texts)} times. Give it once.")
+        raise InvalidQuery(f"{field.encode_name} is given {len(texts)} times. Give it once.")
     if not (text := texts[0]):
         return None
     if isinstance(shape, inspect.IntType) and not re.fullmatch(r"-?[0-9]{1,18}", text):
-        raise InvalidQuery(f"{field.name} must be a whole number.")
+        raise InvalidQuery(f"{field.encode_name} must be a whole number.")
     return parse_time(text, zone) if isinstance(shape, inspect.DateTimeType) else text
-
-
-def _explain(error: msgspec.ValidationError, fields: dict[str, inspect.Field]) -> str:
-    problem, _, place = str(error).replace("`", "").rpartition(" - at $.")
-    if place not in fields:
-        return f"The parameter {place.split()[-1]} is required."
-    shape = bare_type(fields[place].type)
-    if isinstance(shape, inspect.LiteralType):
-        return f"Wrong value for {place}. Choose among {', '.join(map(str, shape.values))}."
-    if isinstance(shape, inspect.BoolType):
-        return f"Wrong value for {place}. Write true or false."
-    return f"Wrong value for {place}. {problem}."

@@ -17,6 +17,7 @@ from persist.model.visibility import Visibility
 from persist.query.base import LocalService, Query
 from persist.query.choices import ClustersQuery, Kinds, NamespacesQuery
 from persist.runtime import health
+from persist.runtime.outages import OutageLog
 from persist.runtime.tasks import wait_at_most
 
 R = TypeVar("R")
@@ -127,7 +128,7 @@ class QueryExecutor:
         Soon after `stop`, the queries that still run are cancelled.
         """
         health.waiting(_PART, "opening the database")
-        quiet_until, worked, reported = time.monotonic() + _QUIET_SECONDS, False, False
+        quiet_until, worked, outage = time.monotonic() + _QUIET_SECONDS, False, OutageLog(_PART)
         while not stop.is_set():
             try:
                 await asyncio.to_thread(_check, self._service.database)
@@ -136,13 +137,11 @@ class QueryExecutor:
                     raise
                 self._fit = False
                 health.waiting(_PART, str(error))
-                if not reported and time.monotonic() > quiet_until:
-                    log.warning("%s is waiting: %s", _PART, error)
-                    reported = True
+                if time.monotonic() > quiet_until:
+                    outage.report(str(error))
             else:
-                if reported:
-                    log.info("%s goes on", _PART)
-                self._fit, worked, reported = True, True, False
+                outage.end()
+                self._fit = worked = True
                 health.ready(_PART)
             await wait_at_most(stop, _CHECK_SECONDS if self._fit else _RECHECK_SECONDS)
         asyncio.get_running_loop().call_later(_GRACE_SECONDS, self._cancel_all)

@@ -8,13 +8,13 @@ from pydantic import AfterValidator, ByteSize, Field, model_validator
 
 from persist.errors import PersistError
 from persist.model.limits import MIB
+from persist.model.origin import NAMESPACE_PATTERN
 from persist.model.selector import parse_selector
 from persist.settings.base import ExpandedPath, Settings, Texts, Words
 from persist.settings.core import Address
 from persist.settings.prometheus import PrometheusSettings
 
-_NAMESPACE = r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?"
-_LEASE = rf"({_NAMESPACE}/)?[a-z0-9]([a-z0-9.-]{{0,251}}[a-z0-9])?"
+_LEASE = rf"({NAMESPACE_PATTERN}/)?[a-z0-9]([a-z0-9.-]{{0,251}}[a-z0-9])?"
 
 
 class LogPolicy(StrEnum):
@@ -30,7 +30,7 @@ class OtherPods(StrEnum):
 
 
 def _valid_namespaces(names: tuple[str, ...]) -> tuple[str, ...]:
-    if not all(re.fullmatch(_NAMESPACE, name) for name in names):
+    if not all(re.fullmatch(NAMESPACE_PATTERN, name) for name in names):
         raise ValueError("a namespace's name has up to 63 lower-case letters, digits and dashes; leave it out for all")
     return tuple(sorted(set(names)))
 

@@ -11,13 +11,13 @@ from persist.model.origin import NAME_PATTERN, fit_name
 from persist.settings.base import ExpandedPath, Settings, Words
 
 
-def _valid_name(name: str) -> str:
+def valid_name(name: str) -> str:
     if not re.fullmatch(NAME_PATTERN, name):
         raise ValueError(f"use up to 100 lower-case letters, digits, dots and dashes, such as {fit_name(name)}")
     return name
 
 
-Name = Annotated[str, AfterValidator(_valid_name)]
+Name = Annotated[str, AfterValidator(valid_name)]
 
 
 def default_data_dir() -> Path:

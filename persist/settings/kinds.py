@@ -22,7 +22,7 @@ class Source(NamedTuple):
     field: str
 
 
-def parse_source(text: str) -> Source:
+def parse_name_source(text: str) -> Source:
     if not _SOURCE.fullmatch(text):
         raise ValueError(
             f"{text!r} is no source: use label:KEY, annotation:KEY, annotation:KEY#FIELD, namespace-label:KEY "
@@ -189,7 +189,7 @@ class KindSettings(Settings):
     @classmethod
     def _check_sources(cls, sources: tuple[str, ...]) -> tuple[str, ...]:
         for source in sources:
-            parse_source(source)
+            parse_name_source(source)
         return sources
 
     @field_validator("accelerators")
@@ -216,15 +216,29 @@ class KindSettings(Settings):
         return declared
 
 
+DEFAULTS, UNSHARED, AMENDING = 0, 1, 2
+"""The versions of rules that give way to any that the archive has: defaults that nobody chose, a first writer's own,
+and those that `migrate` stored before the database knew its archive. The last are laid over the archive's."""
+
+
 class Rules(Struct, frozen=True):
     """`KindSettings`, as they are stored with the history. The later version wins."""
 
-    version: int  # when they were chosen, in Unix milliseconds; 0 for defaults that nobody chose
+    version: int  # when they were chosen, in Unix milliseconds, or one of the three above
     settings: dict[str, Any]
 
     @classmethod
-    def of(cls, settings: KindSettings, version: int = 0) -> Self:
+    def of(cls, settings: KindSettings, version: int = DEFAULTS) -> Self:
         return cls(version, settings.model_dump(mode="json"))
+
+    @property
+    def is_chosen(self) -> bool:
+        return self.version > AMENDING
+
+    def amended_by(self, other: "Rules", now: int) -> Self:
+        """With those of its settings that are not the defaults."""
+        given = {name: value for name, value in other.load() if value != getattr(KindSettings(), name)}
+        return self.with_settings(KindSettings.model_construct(**given), now)
 
     def differences(self, given: KindSettings) -> list[str]:
         """The settings that were given, and are not these."""

@@ -163,12 +163,9 @@ class AccessSettings(Settings):
         return self
 
     def is_usage_viewer(self, user: str, groups: Collection[str]) -> bool:
-        names = {"user": [user], "group": groups}
-        for viewer in self.usage_viewers:
-            kind, _, name = viewer.partition(":")
-            if name in names[kind] if kind in names else viewer in (user, *groups):
-                return True
-        return False
+        names = {f"user:{user}", *(f"group:{group}" for group in groups)}
+        bare = {name for name in (user, *groups) if not name.startswith(("user:", "group:"))}
+        return not (names | bare).isdisjoint(self.usage_viewers)
 
     @property
     def uses_rbac(self) -> bool:

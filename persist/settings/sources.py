@@ -138,9 +138,14 @@ class Sources:
             yield place, find(self.load(KubedlSettings))
 
 
+def plain_problem(message: str) -> str:
+    """Of pydantic's, to follow a colon."""
+    return message.removeprefix("Value error, ").replace("Input should", "it should").rstrip(".")
+
+
 def _explain(error: ValidationError, places: Mapping[str, str]) -> str:
     first = error.errors()[0]
-    problem = first["msg"].removeprefix("Value error, ").rstrip(".")
+    problem = plain_problem(first["msg"])
     if not first["loc"]:
         return f"{problem}."
     name, *inside = map(str, first["loc"])

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from persist.archive import Archive
+from persist.archive.layout import first_location_key
 from persist.errors import NotFound
 from persist.model.change import Change, Reject
-from persist.model.origin import region_prefix
 from persist.runtime.batching import BatchLimits
 from persist.worker.sink import Sink, SinkContext
 
@@ -26,7 +26,7 @@ class ArchiveSink(Sink):
         """A copy has the identity of its original, so anywhere but in the first location, that is part of it."""
         identity, blobs = self.archive.identity(region), self.archive.blobs(region)
         location = blobs.location if "://" in blobs.location else str(Path(blobs.location).resolve())
-        key = f"{region_prefix(region)}first-location"
+        key = first_location_key(region)
         try:
             first = blobs.read(key)
         except NotFound:

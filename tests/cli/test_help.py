@@ -57,7 +57,7 @@ def test_help_loads_no_heavy_library():
 
 
 def test_a_worker_loads_no_library_for_keys_or_notifications_that_it_lacks():
-    parts = "persist.archive, persist.maintenance.recovery, persist.notifier.notifier, persist.worker.archive_sink"
+    parts = "persist.archive, persist.maintenance.recovery, persist.notifier.setup, persist.worker.archive_sink"
     out = subprocess.check_output([sys.executable, "-c", f"import sys, {parts}; print(*sys.modules)"], text=True)
     assert {"sqlalchemy", "cryptography", "httpx"} & set(out.split()) == {"sqlalchemy"}
 

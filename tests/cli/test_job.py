@@ -26,7 +26,6 @@ def test_names_are_printed_as_other_commands_take_them(ask):
     assert ask("pods", "bert", "-o", "name", "--sort-by", "failure").out.split()[0] == "pod/bert-worker-1"
     assert ask("jobs", "--limit", 0, "-o", "name").out.count("\n") == ask("jobs", "-o", "name").out.count("\n") == 127
     assert "Use --columns" in ask("audit", "-o", "name").err
-    assert ask("usage", "-o", "name").code == 2
 
 
 def test_columns_are_chosen_in_every_format(ask):

@@ -132,7 +132,14 @@ def test_the_exit_code_of_status_suits_a_monitor(ask, history):
         (["usage", "--prices", "nowhere.yaml"], "Check the path"),
         (["logs", "bert", "--role", "master"], "the pod was deleted first"),
         (["logs", "bert", "--page", "2"], "Add --tail"),
-        (["status", "--max-age", "5"], "with its unit"),
+        (["status", "--max-age", "5"], "Wrong value for --max-age: write a duration with its unit"),
+        (["usage", "-o", "name"], "Wrong value for --output: these rows have no names"),
+        (["jobs", "--limit", "-1"], "Wrong value for --limit: "),
+        (["feed", "--tail", "5001"], "Wrong value for --tail: "),
+        (["dead-letters", "forget"], "Wrong value for ACTION: "),
+        (["cluster", "forget"], "Wrong value for ACTION: "),
+        (["prune", "--region", "EU"], "Wrong value for --region: use up to 100 lower-case letters"),
+        (["import", "--region", "EU", "-"], "Wrong value for --region: use up to 100 lower-case letters"),
     ],
 )
 def test_a_mistake_gives_one_line_with_the_next_step(ask, arguments, words):

@@ -2,7 +2,7 @@
 
 import tracemalloc
 
-from persist.collector.filter import Decision, Entry, Index
+from persist.collector.index import Decision, Entry, Index
 
 
 def test_the_index_stays_small_with_many_pods_and_after_many_have_gone():

@@ -47,6 +47,10 @@ def test_feed_prints_json_lines_and_follows_from_a_cursor(run, history):
     assert "another database" in run("feed", "--after", cursor[:13] + "0" * 13).error
 
 
+def test_an_empty_feed_still_has_its_headings_in_csv(run):
+    assert run("feed", "-o", "csv").out == "sequence,time,type,cluster,namespace,name,detail\n"
+
+
 def test_watch_sees_the_end_of_a_job_that_is_not_among_the_newest(run, history):
     newer = [job("Job", f"job-{number}").created(at(5)).label("team", "a") for number in range(3)]
     old, other = BERT.label("team", "a"), job("Job", "other")

@@ -22,8 +22,8 @@ from persist.errors import Unavailable
 from persist.model.notices import Gap, GapCause
 from persist.notifier import consumer, notifications
 from persist.notifier.notifications import Notifier, Route
-from persist.notifier.notifier import feed_consumers
-from persist.notifier.upkeep import Expiry, Suspects
+from persist.notifier.setup import feed_consumers
+from persist.notifier.upkeep import FeedExpiry, Suspects
 from persist.query.base import LocalService
 from persist.query.feed import FeedQuery
 from persist.runtime import health
@@ -266,7 +266,7 @@ def test_a_suspect_node_is_told_of_once(history, hook):
 def test_a_rule_goes_on_after_entries_have_expired_under_it(history, hook):
     turn = notifier(history, **hook.keys)
     history.write(success("expired"))
-    turns(history, Expiry(history.database, timedelta(0)))()
+    turns(history, FeedExpiry(history.database, timedelta(0)))()
     history.write(success("kept"))
     turn()
     assert [it.json["data"]["name"] for it in hook.requests] == ["kept"]

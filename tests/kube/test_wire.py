@@ -9,7 +9,8 @@ import pytest
 from persist.errors import InvalidRecord, PersistError
 from persist.kube.errors import error_for
 from persist.kube.resources import PODS
-from persist.kube.wire import Lines, read_event, read_object, read_outline, version_number
+from persist.kube.wire import Lines, read_event, read_object, read_outline
+from persist.model.change import version_number
 from persist.model.limits import MAX_RECORD_BYTES, MIB
 from tests.kube.scripted import line
 

@@ -10,10 +10,11 @@ from persist.model.origin import Origin
 from persist.model.visibility import PODS, Grants
 from persist.query.base import InvalidQuery, LocalService
 from persist.query.coverage import CoverageQuery
+from persist.query.dimensions import DIMENSIONS, parse_where
 from persist.query.overview import OverviewQuery
 from persist.query.periods import UNITS
 from persist.query.status import StatusQuery
-from persist.query.usage import DIMENSIONS, UsageQuery
+from persist.query.usage import UsageQuery
 from persist.testing import job
 from tests.query.test_status import ago
 from tests.support.history import History, heartbeat, seen
@@ -73,3 +74,12 @@ def test_any_row_of_usage_can_be_asked_for_alone(service):
     for wrong in ("tenant", "=x", "day=2026-01-01", "colour=red"):
         with pytest.raises(InvalidQuery):
             service.run(UsageQuery(where=(wrong,)))
+
+
+def test_a_value_to_narrow_usage_to_may_hold_commas():
+    assert parse_where(["owner=cn=jane,ou=lab,lost_to=Failed", "tenant=Doe, Jane,label:a.io/b=c"]) == {
+        "owner": ["cn=jane,ou=lab"],
+        "lost_to": ["Failed"],
+        "tenant": ["Doe, Jane"],
+        "label:a.io/b": ["c"],
+    }

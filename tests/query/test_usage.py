@@ -9,13 +9,14 @@ from persist.derive.prices import Price, Prices
 from persist.errors import PersistError
 from persist.query.base import InvalidQuery, LocalService
 from persist.query.choices import ChoicesQuery
+from persist.query.dimensions import DIMENSIONS
 from persist.query.filters import parse_time
 from persist.query.jobs import JobsQuery
 from persist.query.nodes import NodesQuery
 from persist.query.overview import OverviewQuery
 from persist.query.periods import Periods
 from persist.query.prices import load_prices
-from persist.query.usage import DIMENSIONS, UsageQuery
+from persist.query.usage import UsageQuery
 from persist.testing import job
 from tests.query.fleet import END, GPU, LAB_END, LAB_START, churn
 from tests.support.history import at, deleted, heartbeat, seen

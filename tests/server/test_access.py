@@ -13,11 +13,13 @@ from persist.errors import Unavailable
 from persist.kube.client import connect
 from persist.model.visibility import Grants
 from persist.normalize.rights import AUDIT_RIGHT, SERVER_RIGHTS, rules_of
-from persist.query.usage import DIMENSIONS, UsageQuery
+from persist.query.dimensions import DIMENSIONS
+from persist.query.usage import UsageQuery
 from persist.query.wire import TOKEN_CLUSTER_HEADER, NotSignedIn
 from persist.server.access.authentication import SECRET_HEADER, ProxyAuthenticator, shared_identity
 from persist.server.access.authorizer import open_rbac_authorizer
-from persist.server.access.reviews import REVIEWS, Caller, Reviewer, SingleFlightCache
+from persist.server.access.cache import SingleFlightCache
+from persist.server.access.reviews import REVIEWS, Caller, Reviewer
 from persist.server.executor import Outage
 from persist.settings.core import KubeSettings
 from persist.settings.server import AccessSettings

@@ -43,6 +43,7 @@ SAMPLES = [
     NodesQuery(limit=None),
     NodesQuery(limit=2**31 - 1),
     UsageQuery(by=("hour", "label:project"), timezone="Asia/Kolkata", since=at(), until=at(45)),
+    UsageQuery(where=("owner=Doe, Jane",)),
 ]
 EMPTY_PAGE = (200, {}, b'{"items": []}')
 COVERED = (200, {}, b"{}")  # a command asks why its list is empty

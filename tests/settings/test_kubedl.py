@@ -43,7 +43,7 @@ def test_event_storage_adds_the_sls_sink():
 @pytest.mark.parametrize("command", ["run", "work"])
 def test_the_long_running_commands_take_kubedls_flags(monkeypatch, capsys, command):
     code, _, said = persist(monkeypatch, capsys, command, "--meta-storage", "mysql", "--event-storage", "other")
-    assert (code, said) == (1, "Error: Wrong value for --event-storage: Input should be 'aliyun-sls'.\n")
+    assert (code, said) == (1, "Error: Wrong value for --event-storage: it should be 'aliyun-sls'.\n")
 
 
 @pytest.mark.parametrize("name", ["Mars/Olympus", "Asia", "../x", "+25:00"])

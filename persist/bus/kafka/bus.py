@@ -5,11 +5,12 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from persist.bus.base import Bus, Finding, Group, Lag, LoadOffsets, OnRevoke, Subscription, record_of
+from persist.bus.kafka.checkpoints import CheckpointTopic
 from persist.bus.kafka.checks import check
 from persist.bus.kafka.clients import Clients
 from persist.bus.kafka.consumer import GroupConsumer, KafkaSubscription
-from persist.bus.kafka.offsets import CheckpointTopic, lags, trim
-from persist.bus.kafka.parts import messages_of
+from persist.bus.kafka.offsets import lags, trim
+from persist.bus.kafka.parts import CLOUD_EVENT, messages_of
 from persist.bus.kafka.producer import Message, Producer
 from persist.bus.kafka.topics import Topics
 from persist.model.change import Change
@@ -32,8 +33,7 @@ class KafkaBus(Bus):
             await self._producer.send(self._topics.changes(region), messages)
 
     async def publish_feed(self, events: Sequence[tuple[bytes, bytes]]) -> None:
-        headers = [("content-type", b"application/cloudevents+json")]
-        await self._producer.send(self._topics.feed, [Message(key, event, headers) for key, event in events])
+        await self._producer.send(self._topics.feed, [Message(key, event, CLOUD_EVENT) for key, event in events])
 
     async def save_checkpoint(self, checkpoint: Checkpoint) -> None:
         await self._checkpoints.save_checkpoint(checkpoint)

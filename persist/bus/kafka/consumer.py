@@ -12,8 +12,9 @@ from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener, ConsumerRecord
 from aiokafka.errors import CommitFailedError, IllegalStateError, NoOffsetForPartitionError, OffsetOutOfRangeError
 
 from persist.bus.base import IDLE_SECONDS, CommitToken, Delivery, Group, LoadOffsets, Loss, OnRevoke, Subscription
+from persist.bus.kafka.checkpoints import CheckpointTopic
 from persist.bus.kafka.clients import POLL_RECORDS, Clients, bounds, stop_consumer
-from persist.bus.kafka.offsets import CheckpointTopic, Commit, committed
+from persist.bus.kafka.offsets import Commit, committed
 from persist.bus.kafka.parts import Part, assemble, part_in
 from persist.bus.kafka.topics import Topics
 from persist.errors import PersistError, Unavailable

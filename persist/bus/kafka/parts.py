@@ -15,7 +15,7 @@ from persist.bus.kafka.producer import BATCH_BYTES, Message
 from persist.model.limits import MAX_RECORD_BYTES
 
 _HEADER = "persist-part"
-_CLOUD_EVENT = [("content-type", b"application/cloudevents+json")]
+CLOUD_EVENT = [("content-type", b"application/cloudevents+json")]
 _MOST_PARTS = MAX_RECORD_BYTES // BATCH_BYTES + 1
 # Far more than other producers can put between the parts in the seconds for which a send may last.
 _LOOK_BACK_RECORDS = 1_000_000
@@ -29,7 +29,7 @@ class Part(NamedTuple):
 
 def messages_of(key: bytes, record: bytes) -> list[Message]:
     if len(record) <= BATCH_BYTES:
-        return [Message(key, record, _CLOUD_EVENT)]
+        return [Message(key, record, CLOUD_EVENT)]
     digest, starts = _digest(record), range(0, len(record), BATCH_BYTES)
     return [
         Message(key, record[start : start + BATCH_BYTES], [(_HEADER, b"%s %d %d" % (digest, number, len(starts)))])

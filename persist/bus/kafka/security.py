@@ -6,7 +6,6 @@ import re
 import ssl
 import time
 from base64 import b64encode
-from pathlib import Path
 from typing import Any
 from urllib.parse import quote_plus
 
@@ -15,6 +14,7 @@ from aiokafka.abc import AbstractTokenProvider
 from aiokafka.errors import KafkaError
 
 from persist.errors import PersistError, Unavailable
+from persist.runtime.credentials import client_tls, load_certificate, read_token
 from persist.settings.storage import BusSettings
 
 _IAM = "aws-msk-iam"
@@ -43,7 +43,7 @@ class Tokens(AbstractTokenProvider):  # type: ignore[misc]
     async def token(self) -> str:
         try:
             if self._settings.kafka_token_file:
-                return _read_token(self._settings.kafka_token_file)
+                return read_token(self._settings.kafka_token_file, "--kafka-token-file")
             async with self._asking:
                 if time.monotonic() >= self._renew_at:
                     grant = await (_sign_for_msk if self.is_iam else _ask_for_token)(self._settings)
@@ -79,31 +79,10 @@ def _password(settings: BusSettings) -> str:
 
 
 def _tls_context(settings: BusSettings) -> ssl.SSLContext:
-    try:
-        context = ssl.create_default_context(cafile=settings.kafka_ca_file)
-    except OSError as error:
-        raise PersistError(f"Cannot load {settings.kafka_ca_file}: {_why(error)}. Check --kafka-ca-file.") from None
-    if settings.kafka_cert_file:
-        try:
-            # Without a password of some kind, OpenSSL would ask for one on the terminal.
-            context.load_cert_chain(settings.kafka_cert_file, settings.kafka_key_file, password="")
-        except OSError as error:
-            raise PersistError(
-                f"Cannot load {settings.kafka_cert_file} with its key: {_why(error)}. "
-                "Check --kafka-cert-file and --kafka-key-file."
-            ) from None
+    context = client_tls(settings.kafka_ca_file, "--kafka-ca-file")
+    if cert_file := settings.kafka_cert_file:
+        load_certificate(context, cert_file, settings.kafka_key_file, "--kafka-cert-file and --kafka-key-file")
     return context
-
-
-def _why(error: OSError) -> str:
-    return "it is not the unencrypted PEM that was expected" if isinstance(error, ssl.SSLError) else str(error.strerror)
-
-
-def _read_token(path: Path) -> str:
-    try:
-        return path.read_text(errors="replace").strip()
-    except OSError as error:
-        raise PersistError(f"Cannot read {path}: {error.strerror}. Check --kafka-token-file.") from None
 
 
 async def _sign_for_msk(settings: BusSettings) -> Grant:

@@ -7,11 +7,10 @@ from typing import Any
 from aiokafka import TopicPartition, errors
 from aiokafka.admin import NewTopic
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
-from aiokafka.protocol.api import Request, RequestStruct, Response
-from aiokafka.protocol.types import Boolean, CompactArray, CompactString, Int16, Int32, Int64, Schema
 
 from persist.bus.base import Group
 from persist.bus.kafka.clients import Clients
+from persist.bus.kafka.metadata import TopicIdRequest
 from persist.errors import PersistError, Unavailable
 from persist.model.limits import MIB
 from persist.model.origin import NAME_PATTERN
@@ -25,65 +24,6 @@ _SMALL_SEGMENTS = (
 )
 _CONFIG_REFUSED = (errors.PolicyViolationError, errors.InvalidConfigurationError, errors.InvalidRequestError)
 _REPLICAS = 3
-_TEXT, _NUMBERS = CompactString("utf-8"), CompactArray(Int32)
-_UUID = Schema(("high", Int64), ("low", Int64))
-
-
-def _flexible(**fields: Any) -> Schema:
-    return Schema(*fields.items(), tagged_fields=())
-
-
-class _MetadataResponse(Response):  # type: ignore[misc]
-    API_KEY, API_VERSION = 3, 10
-    SCHEMA = _flexible(
-        throttle_time_ms=Int32,
-        brokers=CompactArray(_flexible(node_id=Int32, host=_TEXT, port=Int32, rack=_TEXT)),
-        cluster_id=_TEXT,
-        controller_id=Int32,
-        topics=CompactArray(
-            _flexible(
-                error_code=Int16,
-                name=_TEXT,
-                topic_id=_UUID,
-                is_internal=Boolean,
-                partitions=CompactArray(
-                    _flexible(
-                        error_code=Int16,
-                        index=Int32,
-                        leader=Int32,
-                        epoch=Int32,
-                        replicas=_NUMBERS,
-                        isr=_NUMBERS,
-                        offline=_NUMBERS,
-                    )
-                ),
-                operations=Int32,
-            )
-        ),
-        operations=Int32,
-    )
-
-
-class _MetadataV10(RequestStruct):  # type: ignore[misc]
-    API_KEY, API_VERSION, RESPONSE_TYPE = 3, 10, _MetadataResponse
-    SCHEMA = _flexible(
-        topics=CompactArray(_flexible(topic_id=_UUID, name=_TEXT)),
-        create=Boolean,
-        cluster_operations=Boolean,
-        topic_operations=Boolean,
-    )
-
-
-class _TopicIdRequest(Request[_MetadataV10]):  # type: ignore[misc]
-    """aiokafka stops at version 5 of Metadata, and topic IDs came with version 10."""
-
-    API_KEY = 3
-
-    def __init__(self, topic: str) -> None:
-        self._topic = topic
-
-    def build(self, _: type[_MetadataV10]) -> _MetadataV10:
-        return _MetadataV10([((0, 0), self._topic)], False, False, False)
 
 
 def _configs(compacted: bool, replicas: int) -> list[dict[str, str]]:
@@ -129,7 +69,7 @@ class Topics:
         """Before Kafka 2.8 topics have no IDs, and the name has to do."""
         async with self._clients.admin(f"describe the topic {topic}") as admin:
             try:
-                response = await admin._send_request(_TopicIdRequest(topic))
+                response = await admin._send_request(TopicIdRequest(topic))
             except NotImplementedError:
                 return topic
             code, _, (high, low), *_ = response.topics[0]

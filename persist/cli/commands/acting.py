@@ -7,10 +7,11 @@ import typer
 
 from persist.cli.command import command
 from persist.cli.commands.wait import Waiting
-from persist.cli.flags import JOB_HELP, Job, Kinds
+from persist.cli.flags import Job, Kinds
 from persist.cli.output import Document
 from persist.cli.service import QuerySettings, open_service
 from persist.errors import PersistError
+from persist.query.job import JOB_HELP
 from persist.settings.core import KubeSettings
 
 Jobs = Annotated[list[str], typer.Argument(metavar="JOB...", help=JOB_HELP)]

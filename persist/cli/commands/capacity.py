@@ -6,11 +6,11 @@ from typing import Any
 from msgspec.structs import replace
 
 from persist.cli.command import command
-from persist.cli.output import TABLES, Format, Output, percent, print_rows, print_table
+from persist.cli.output import TABLES, Format, Output, percent, print_rows
+from persist.cli.reporting import print_with_total, tell_window
 from persist.cli.service import QuerySettings, explain_empty, open_service
-from persist.cli.terminal import warn
+from persist.cli.terminal import warn, warn_of
 from persist.query.capacity import CAPACITY_FIGURES, CapacityQuery, CapacityReport, CapacityRow
-from persist.query.filters import parse_zone
 
 _PARTS = "capacity unavailable unallocated held unknown"
 _TREE = (
@@ -52,16 +52,13 @@ def capacity(*, query: CapacityQuery, output: Output = Format.TABLE, settings: Q
     if output not in TABLES:
         print_rows([*report.by, *CAPACITY_FIGURES], (row.figures() | row.key for row in report.rows), output)
     elif report.rows:
-        zone = parse_zone(report.timezone)
-        since, until = (f"{it.astimezone(zone):%Y-%m-%d %H:%M}" for it in (report.since, report.until) if it)
-        warn(f"GPU-hours from {since} to {until}, {report.timezone}:")
+        tell_window(report)
         _print_table(report, wide=output is Format.WIDE)
         print()
         _print_tree(report.total)
     else:
         warn("No GPUs found.")
-    for warning in report.warnings:
-        warn(f"Warning: {warning}")
+    warn_of(report.warnings)
 
 
 def _hours(row: CapacityRow, part: str) -> float | None:
@@ -83,12 +80,7 @@ def _print_table(report: CapacityReport, wide: bool) -> None:
         "free_nodes": lambda row: _fixed(row.free_nodes, 1),
         "fragmented": lambda row: percent(row.fragmentation),
     }
-    labelled = [(list(row.key.values()), row) for row in report.rows]
-    labelled.append(([("" if position else "TOTAL") for position in range(len(report.by))], report.total))
-    print_table(
-        [name.upper().replace("_", "-") for name in (*report.by, *columns)],
-        [[*key, *(cell(row) for cell in columns.values())] for key, row in labelled],
-    )
+    print_with_total(report, columns)
 
 
 def _print_tree(total: CapacityRow) -> None:

@@ -28,7 +28,7 @@ _COLUMNS = [
 ]
 
 
-class Verb(StrEnum):
+class Action(StrEnum):
     LIST = "list"
     RETIRE = "retire"
 
@@ -38,8 +38,8 @@ def cluster(
     settings: QuerySettings,
     archive: Annotated[ArchiveSettings, Without("segment_size", "segment_age")],
     kinds: KindSettings,
-    verb: Annotated[Verb, typer.Argument(metavar="[list|retire]", help="What to do.")] = Verb.LIST,
-    name: Annotated[str | None, typer.Argument(metavar="[NAME]", help="The cluster.")] = None,
+    action: Annotated[Action, typer.Argument(metavar="ACTION", help="list or retire.")] = Action.LIST,
+    name: Annotated[str | None, typer.Argument(metavar="NAME", help="The cluster.")] = None,
     access_from: Annotated[
         str | None, typer.Option(metavar="CLUSTER", help="Show its history to those whom this cluster's RBAC allows.")
     ] = None,
@@ -50,7 +50,7 @@ def cluster(
 
     Retiring ends what still ran, at the time when the cluster was last seen, and stops its alerts. Its history stays.
     """
-    if verb is Verb.RETIRE:
+    if action is Action.RETIRE:
         if not name or settings.server:
             raise PersistError("Name the cluster to retire, and give its --db and --archive rather than --server.")
         _retire(settings, archive, kinds, name, access_from, yes)

@@ -7,11 +7,11 @@ import typer
 from msgspec.structs import asdict, replace
 
 from persist.cli.command import command
-from persist.cli.flags import Mine
+from persist.cli.flags import Mine, Top, top_rows
 from persist.cli.listing import Listing, View, print_list
 from persist.cli.output import TABLES, Format, Output, amount, print_rows, print_table
 from persist.cli.service import QuerySettings, explain_empty, open_service, person
-from persist.cli.terminal import warn
+from persist.cli.terminal import warn, warn_of
 from persist.derive.prices import round_money
 from persist.errors import PersistError
 from persist.model.text import cut, printable
@@ -30,7 +30,6 @@ from persist.query.reliability import Reliability
 from persist.query.words import duration
 from persist.settings.server import PriceSettings, UserSettings
 
-_TABLE_GROUPS = 20
 _ERROR_WIDTH = 90
 
 OCCURRENCES = View(
@@ -69,10 +68,7 @@ def failures(
         bool, typer.Option("--reliability", help="Only the time between infrastructure failures, by job size.")
     ] = False,
     output: Output = Format.TABLE,
-    limit: Annotated[
-        int | None,
-        typer.Option(metavar="N", min=0, help="At most this many; 0 for all. Default: 20 in a table, else all."),
-    ] = None,
+    limit: Top = None,
     settings: QuerySettings,
     prices: PriceSettings,
     user: UserSettings,
@@ -83,7 +79,7 @@ def failures(
     """
     if reliability and query.fingerprint:
         raise PersistError("--reliability is about all infrastructure failures. Leave out the fingerprint.")
-    limit = _TABLE_GROUPS if limit is None and output in TABLES else limit
+    limit = top_rows(limit, output)
     groups = 1 if reliability else min(limit or MOST_GROUPS, MOST_GROUPS)
     query = replace(query, owner=person(query.owner, mine, user, settings), limit=groups)
     with open_service(settings, prices=prices) as service:
@@ -99,8 +95,7 @@ def failures(
             _print_reliability(report.reliability, output)
         else:
             _print_report(report, output)
-    for warning in report.warnings:
-        warn(f"Warning: {warning}")
+    warn_of(report.warnings)
 
 
 def _print_report(report: FailureReport, output: Format) -> None:

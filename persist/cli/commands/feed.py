@@ -47,6 +47,8 @@ def feed(
                 first = False
     if first and output in TABLES:
         warn("No entries found.")
+    elif first and output is Format.CSV:
+        print_csv(_COLUMNS, ())
 
 
 def _print(entries: Sequence[FeedEntry], output: Format, table: Table, headings: bool) -> None:

@@ -112,4 +112,4 @@ def sql(
         open_views(database, "sql") as opened,
         stream_query(opened, text, limits.query_seconds(None)) as (columns, rows),
     ):
-        print_rows(columns, rows, output)
+        print_rows(columns, rows, output, title=str.upper)

@@ -1,118 +1,27 @@
-"""The commands that maintain the stores: `persist migrate`, `rebuild`, `prune`, `redact` and `verify`."""
+"""The commands that rewrite what is stored: `persist rebuild`, `prune` and `redact`."""
 
-import json
-from contextlib import closing
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
-import msgspec
 import typer
 
 from persist.cli.command import Without, command
 from persist.cli.flags import ArchiveToRead, OnlyCluster, OnlyRegion
-from persist.cli.output import Format, Output, print_document, print_rows, print_table
+from persist.cli.output import Format, Output, print_rows
 from persist.cli.progress import progress
 from persist.cli.terminal import warn
 from persist.errors import PersistError
 from persist.query.words import counted
 from persist.settings.collector import RedactionSettings
-from persist.settings.core import DatabaseSettings, GrantSettings
+from persist.settings.core import DatabaseSettings
 from persist.settings.kinds import KindSettings
-from persist.settings.kubedl import KubedlDatabaseSettings, KubedlZoneSettings
-from persist.settings.server import PriceSettings
+from persist.settings.kubedl import KubedlDatabaseSettings
 from persist.settings.storage import ArchiveSettings, BusSettings, RetentionSettings
-
-if TYPE_CHECKING:
-    from persist.archive.verification import ClusterReport
-
-TAMPERED = 3
-NEVER_SEALED = 4
-_UNSEALED_SHOWN = 10
-_NEW_PRICES = "The prices would be stored."
 
 EarlierKeys = Annotated[
     list[Path] | None, typer.Option(metavar="FILE", help="The public key of each earlier --signing-key.")
 ]
-
-
-@command(
-    "migrate",
-    "persist migrate --db postgresql://persist@db.example.com/history",
-    "persist migrate --grant-worker persist_worker --grant-reader grafana --dry-run",
-)
-def migrate(
-    database: DatabaseSettings,
-    archive: ArchiveToRead,
-    kinds: KindSettings,
-    prices: PriceSettings,
-    zone: KubedlZoneSettings,
-    users: GrantSettings,
-    _kubedl: KubedlDatabaseSettings,
-    archive_moved: Annotated[
-        bool, typer.Option("--archive-moved", help="Take --archive as the database's own, in place of the one it had.")
-    ] = False,
-    reset_rules: Annotated[
-        bool, typer.Option("--reset-rules", help="Set the rules that are not given back to their defaults.")
-    ] = False,
-    dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="Change nothing. Say what would change, and print the GRANT statements.")
-    ] = False,
-) -> None:
-    """Create or upgrade the database's tables and views. Safe to repeat, and to run twice at once.
-
-    It alone changes the stored rules: --tenant-from, --owner-from, --accelerators and `kinds`. They then apply to all
-    history. --prices replaces the stored price table. KubeDL's views show times in UTC until --kubedl-timezone names
-    another zone, which is remembered.
-    """
-    from persist.archive import Archive
-    from persist.db import schema
-    from persist.db.database import Database
-    from persist.db.rules import regions_to_correct
-    from persist.maintenance.prices import change_prices
-    from persist.maintenance.recovery import adopt_archive, change_rules
-    from persist.query.prices import load_prices
-
-    table = load_prices(prices.prices)
-    with closing(Database(database.url)) as opened:
-        if dry_run:
-            before, created, statements = schema.plan(opened, users)
-            is_current = before == schema.REVISION  # another's rules and prices cannot be read
-            if is_current:
-                warn(f"The database {opened.name} is already at schema {before}.")
-            else:
-                warn(f"The database {opened.name} would go from schema {before or 'none'} to {schema.REVISION}.")
-            if before and not is_current:
-                warn(f"Back it up and stop the old workers first. It would gain {', '.join(created)}.")
-            if zone.kubedl_timezone:
-                warn(f"KubeDL's views would show times in {zone.kubedl_timezone}.")
-            if archive_moved:
-                warn("--archive would become the database's own.")
-            are_given = kinds.model_fields_set or reset_rules
-            if change_rules(opened, Archive(archive), kinds, reset_rules, dry_run) if is_current else are_given:
-                warn("The rules that you gave would be stored, and applied to all history.")
-            if table and (told := change_prices(opened, None, table, dry_run) if is_current else _NEW_PRICES):
-                warn(told)
-            for statement in statements:
-                print(f"{statement};")
-            return
-        before = schema.migrate(opened, zone.kubedl_timezone, users)
-        for region in adopt_archive(opened, Archive(archive)) if archive_moved else ():
-            warn(f"The new archive has no history of region {region}. What came before now is only in the database.")
-        changed = change_rules(opened, Archive(archive), kinds, reset_rules)
-        repriced = change_prices(opened, Archive(archive), table) if table else None
-        with opened.reading() as connection:
-            due = regions_to_correct(connection)
-    state = "was already" if before == schema.REVISION else "is now"
-    warn(f"The database {opened.name} {state} at schema {schema.REVISION}.")
-    if granted := dict.fromkeys((*users.grant_worker, *users.grant_server, *users.grant_reader)):
-        warn(f"Rights are granted to {', '.join(granted)}.")
-    if changed:
-        warn("The rules that you gave are stored.")
-    if repriced:
-        warn(repriced)
-    if due:
-        warn("Corrections are due to its rows. A worker makes them by itself, or run `persist rebuild`.")
 
 
 @command(
@@ -293,87 +202,3 @@ def redact(
         warn("Backups, and whoever read the history, may still have these credentials. Rotate them.")
     if redaction.problems:
         raise typer.Exit(1)
-
-
-@command(
-    "verify",
-    "persist verify --public-key seal.pub",
-    "persist verify --public-key seal.pub --kept-seals yesterday.json -o json > today.json",
-)
-def verify(
-    archive: ArchiveToRead,
-    public_key: Annotated[
-        list[Path], typer.Option(metavar="FILE", help="PEM file of a public key. Repeat it for each key ever used.")
-    ],
-    kept_seals: Annotated[
-        Path | None,
-        typer.Option(metavar="FILE", help="An earlier JSON output, whose newest seals must still be there."),
-    ] = None,
-    region: OnlyRegion = None,
-    cluster: OnlyCluster = None,
-    output: Output = Format.TABLE,
-) -> None:
-    """Check the archive against its signed seals, and name each altered, missing or inserted object.
-
-    Exits with 0 if nothing was tampered with, 3 if something was, 4 if a cluster has no seals, and 1 on an error.
-    """
-    from persist.archive import Archive, verification
-    from persist.archive.seals import load_public_key
-
-    keys = [load_public_key(path) for path in public_key]
-    kept = _read_kept_seals(kept_seals) if kept_seals else []
-    reports = list(verification.verify(Archive(archive), keys, kept, region, cluster))
-    if not reports:
-        raise PersistError("The archive holds no cluster to verify. Check --archive, --region and --cluster.")
-    if output in (Format.JSON, Format.YAML):
-        print_document(reports, output)
-    elif output is Format.CSV:
-        findings = (msgspec.structs.asdict(finding) for report in reports for finding in report.findings)
-        print_rows(["state", "key", "detail"], findings, output)
-    else:
-        _print_reports(reports, everything=output is Format.WIDE)
-    raise typer.Exit(_conclude(reports))
-
-
-def _read_kept_seals(path: Path) -> list[str]:
-    from persist.archive.seals import SEAL_KEY
-
-    try:
-        kept = [key for report in json.loads(path.read_bytes()) for key in report["newest_seals"]]
-        if kept and all(map(SEAL_KEY.fullmatch, kept)):
-            return kept
-    except OSError as error:
-        raise PersistError(f"Cannot read {path}: {error.strerror}. Check --kept-seals.") from None
-    except (ValueError, TypeError, KeyError, RecursionError):
-        pass
-    raise PersistError(f"{path} names no seal. Give the saved output of an earlier `persist verify -o json`.")
-
-
-def _print_reports(reports: list["ClusterReport"], everything: bool) -> None:
-    print_table(
-        ["REGION", "CLUSTER", "SEALS", *map(str.upper, reports[0].counts), "SEALED AT"],
-        [[each.region, each.cluster, each.seals, *each.counts.values(), each.sealed_at] for each in reports],
-    )
-    findings = [[finding.state, finding.key, finding.detail] for each in reports for finding in each.findings]
-    unsealed = [row for row in findings if row[0] == "unsealed"]
-    shown = [row for row in findings if row[0] != "unsealed"] + unsealed[: None if everything else _UNSEALED_SHOWN]
-    if shown:
-        print()
-        print_table(["STATE", "KEY", "DETAIL"], shown)
-    if len(shown) < len(findings):
-        print(f"... and {len(findings) - len(shown)} more that are unsealed; -o wide lists them.")
-    if newest := [key for each in reports for key in each.newest_seals]:
-        print("\nNewest seals; save -o json elsewhere for --kept-seals:", *newest, sep="\n")
-
-
-def _conclude(reports: list["ClusterReport"]) -> int:
-    if tampered := [report for report in reports if report.tampered]:
-        warn(f"The archive is not as it was sealed, in: {', '.join(report.cluster for report in tampered)}.")
-        if not any(report.seals for report in reports):
-            warn("No seal fits the key at all. Check that --public-key belongs to the workers' --signing-key.")
-        return TAMPERED
-    if bare := [report.cluster for report in reports if report.findings and not report.seals]:
-        warn(f"No seal vouches for: {', '.join(bare)}. Its workers have no --signing-key, or its seals were removed.")
-        return NEVER_SEALED
-    warn("No sign of tampering.")
-    return 0

@@ -7,8 +7,9 @@ from msgspec.structs import asdict
 
 from persist.cli.command import command
 from persist.cli.output import TABLES, Format, Output, amount, percent, print_rows, print_table
+from persist.cli.reporting import tell_window
 from persist.cli.service import QuerySettings, explain_empty, open_service
-from persist.cli.terminal import warn
+from persist.cli.terminal import warn, warn_of
 from persist.query.queues import QueueRow, QueuesQuery
 from persist.query.waits import SIZES
 from persist.query.words import duration
@@ -39,11 +40,11 @@ def queues(*, query: QueuesQuery, output: Output = Format.TABLE, settings: Query
     elif output not in TABLES:
         print_rows(QueueRow.__struct_fields__, map(asdict, report.rows), output)
     elif report.rows:
+        tell_window(report)
         _print_tables(report.rows, wide=output is Format.WIDE)
     else:
         warn("No queues found.")
-    for warning in report.warnings:
-        warn(f"Warning: {warning}")
+    warn_of(report.warnings)
 
 
 def _flat(row: QueueRow) -> dict[str, Any]:

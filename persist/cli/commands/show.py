@@ -14,9 +14,9 @@ from persist.cli.utilization import utilization_facts
 from persist.derive.prices import round_money
 from persist.model.text import cut, printable
 from persist.model.vocabulary import FINAL, Status
+from persist.query.position import QueuePosition
 from persist.query.rows import ActionRow, EventRow, JobRow
 from persist.query.story import ENTERING, Diagnosis, Story, StoryQuery
-from persist.query.waits import QueuePosition
 from persist.query.words import counted, duration, moment
 from persist.settings.links import LinkSettings
 

@@ -13,6 +13,7 @@ from persist.cli.command import command
 from persist.cli.commands.show import print_verdict
 from persist.cli.flags import Kinds
 from persist.cli.output import Format, Instead, print_document
+from persist.cli.query_flags import duration_in
 from persist.cli.service import QuerySettings, open_service
 from persist.cli.terminal import warn
 from persist.cli.waiting import TIMED_OUT, TimedOut, Waiter, exit_code
@@ -20,7 +21,6 @@ from persist.errors import PersistError
 from persist.query.base import Scope
 from persist.query.job import JobQuery
 from persist.query.status import StatusQuery
-from persist.settings.base import parse_duration
 
 Timeout = Annotated[
     str | None, typer.Option(metavar="DURATION", help="Stop waiting after this long, such as 2h. The job goes on.")
@@ -34,7 +34,7 @@ def wait(
     """Wait for a job to end, and say how it did.
 
     The exit code is 0 for success, 10 for a failure, 11 for one that is the infrastructure's fault, 12 for a job that
-    was stopped or whose end is unknown, and 124 at the time-out.
+    was stopped or whose end is unknown, and 124 at --timeout.
     """
     limit, scope = _duration(timeout), Scope(region=query.region, cluster=query.cluster, namespace=query.namespace)
     with open_service(settings) as service, _timing_out():
@@ -73,10 +73,7 @@ class Waiting:
 
 
 def _duration(timeout: str | None) -> timedelta | None:
-    try:
-        return None if timeout is None else parse_duration(timeout)
-    except ValueError as error:
-        raise PersistError(f"Wrong value for --timeout: {error}.") from None
+    return None if timeout is None else duration_in("--timeout", timeout)
 
 
 @contextmanager

@@ -27,7 +27,8 @@ from persist.query.wire import (
     NotSignedIn,
     local_proof,
 )
-from persist.server.access.reviews import Caller, Reviewer, SingleFlightCache
+from persist.server.access.cache import SingleFlightCache
+from persist.server.access.reviews import Caller, Reviewer
 from persist.server.executor import Outage
 from persist.settings.server import AccessSettings
 

@@ -18,7 +18,8 @@ from persist.model.visibility import PODS, TOTALS, Grants, Visibility, describe_
 from persist.query.choices import Kinds
 from persist.query.wire import NotSignedIn
 from persist.server.access.authentication import Authenticator, ProxyAuthenticator, TokenAuthenticator, shared_identity
-from persist.server.access.reviews import Caller, Reviewer, SingleFlightCache
+from persist.server.access.cache import SingleFlightCache
+from persist.server.access.reviews import Caller, Reviewer
 from persist.server.executor import Outage
 from persist.settings.core import KubeSettings
 from persist.settings.server import AccessSettings, Auth

@@ -2,14 +2,13 @@
 
 import asyncio
 import time
-from collections import OrderedDict
-from collections.abc import Awaitable, Callable, Hashable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from datetime import datetime
 from fnmatch import fnmatchcase
 from functools import partial
 from itertools import compress
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from prometheus_client import Counter
 
@@ -22,6 +21,7 @@ from persist.model.origin import ClusterIdentity
 from persist.model.visibility import AUDIT, EVENTS, LOGS, PODS, Grants, Visibility, manifests_of
 from persist.normalize.rights import AUDIT_RIGHT, Right
 from persist.query.choices import Kinds
+from persist.server.access.cache import SingleFlightCache
 
 REVIEWS = Counter(
     "persist_access_reviews",
@@ -166,23 +166,3 @@ class _Reviews:
                 return await asyncio.wait_for(self._client.request("POST", self._path, review), REVIEW_SECONDS)
             self._resting_until = time.monotonic() + _REST_SECONDS
         raise Unavailable(f"Its API server did not answer within {REVIEW_SECONDS} seconds. Check that it is up.")
-
-
-class SingleFlightCache(Generic[T]):
-    """A short, bounded cache. Callers that want the same key at once share one attempt. A failure is not remembered."""
-
-    def __init__(self, seconds: float, size: int, clock: Callable[[], float] = time.monotonic) -> None:
-        self._seconds, self._size, self._clock = seconds, size, clock
-        self._entries: OrderedDict[Hashable, tuple[float, asyncio.Future[T]]] = OrderedDict()
-
-    async def get(self, key: Hashable, find: Callable[[], Awaitable[T]]) -> T:
-        entry = self._entries.get(key)
-        if entry is None or self._is_spent(*entry):
-            entry = self._entries[key] = self._clock() + self._seconds, asyncio.ensure_future(find())
-        self._entries.move_to_end(key)
-        if len(self._entries) > self._size:
-            self._entries.popitem(last=False)
-        return await asyncio.shield(entry[1])
-
-    def _is_spent(self, expiry: float, attempt: asyncio.Future[T]) -> bool:
-        return attempt.done() and (attempt.cancelled() or attempt.exception() is not None or self._clock() >= expiry)

@@ -6,7 +6,7 @@ from persist.db.database import Database
 from persist.errors import PersistError
 from persist.notifier.consumer import Consumer
 from persist.notifier.publishing import Publisher
-from persist.notifier.upkeep import Expiry, Suspects
+from persist.notifier.upkeep import FeedExpiry, Suspects
 from persist.query.base import LocalService
 from persist.settings.feed import FeedSettings
 from persist.settings.storage import BusSettings
@@ -16,7 +16,7 @@ def feed_consumers(
     database: Database, bus: Bus, kafka: BusSettings, settings: FeedSettings, own_dashboard: str | None
 ) -> list[Consumer]:
     service = LocalService(database, timeout=LEASE.total_seconds() * 0.75)
-    consumers = [Suspects(service), Expiry(database, settings.keep_feed)]
+    consumers = [Suspects(service), FeedExpiry(database, settings.keep_feed)]
     if settings.publish_feed:
         require_kafka(kafka)
         consumers.append(Publisher(service, bus, kafka.kafka_prefix))
