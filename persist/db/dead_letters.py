@@ -16,7 +16,14 @@ from persist.model.change import Reject, decode_change, digest
 from persist.model.limits import EARLIEST_TIME, LATEST_TIME
 
 LISTED = ("id", "region", "cluster", "published_at", "position", "reason")
-PAYLOAD_LENGTH = 1_000_000  # the archive has the rest
+_REASON_LENGTH = 4000
+_PAYLOAD_LENGTH = 1_000_000  # the archive has the rest
+
+
+def content_of(reject: Reject) -> dict[str, Any]:
+    """The columns that follow from its text."""
+    payload = storable(reject.payload.decode(errors="backslashreplace"), _PAYLOAD_LENGTH)
+    return {"id": reject.id, "reason": storable(reject.reason, _REASON_LENGTH), "payload": payload}
 
 
 def store(database: Database, rejects: Sequence[Reject]) -> None:
@@ -28,9 +35,7 @@ def store(database: Database, rejects: Sequence[Reject]) -> None:
         {
             "region": reject.region,
             "cluster": reject.cluster,
-            "id": reject.id,
-            "reason": storable(reject.reason, 4000),
-            "payload": storable(reject.payload.decode(errors="backslashreplace"), PAYLOAD_LENGTH),
+            **content_of(reject),
             "published_at": reject.published_at or _time_in(reject),
             "position": reject.position,
         }

@@ -13,10 +13,10 @@ from sqlalchemy import ColumnElement, Connection, Select, Table, select
 
 from persist.db import feed
 from persist.db import tables as t
-from persist.db.bulk import Writes, rows_of, rows_where, storable
+from persist.db.bulk import Writes, rows_of, rows_where
 from persist.db.changes import read_manifest
 from persist.db.database import Database
-from persist.db.dead_letters import PAYLOAD_LENGTH
+from persist.db.dead_letters import content_of
 from persist.db.locks import Locks, Scope
 from persist.db.objects import decode_state, encode_state
 from persist.db.parameters import Manifest, write_parameters
@@ -73,16 +73,14 @@ class DatabaseRedactor:
             if old := connection.execute(select(t.dead_letters).where(here, it.id == old_id)).first():
                 if new.id != old_id and not self._dry_run:  # two that differed only in a credential become one
                     connection.execute(t.dead_letters.delete().where(here, it.id == new.id))
-                text = storable(new.payload.decode(errors="backslashreplace"), PAYLOAD_LENGTH)
-                self._update(
-                    connection, t.dead_letters, old, id=new.id, reason=storable(new.reason, 4000), payload=text
-                )
+                self._update(connection, t.dead_letters, old, **content_of(new))
 
     def rename_changes(self, pairs: Sequence[tuple[Change, Change]]) -> None:
         """A redacted change has a new `id`, and a replay must not store it beside the old one's patched rows."""
-        pairs, events = [(old, new) for old, new in pairs if old.type is ChangeType.OBJECT and old.id != new.id], []
+        pairs = [(old, new) for old, new in pairs if old.type is ChangeType.OBJECT and old.id != new.id]
         if not pairs:
             return
+        events = []
         with self._transaction({Scope(old.origin.cluster, old.namespace) for old, _ in pairs}) as connection:
             for old, new in pairs:
                 if old.kind != "Event":
@@ -124,14 +122,12 @@ class DatabaseRedactor:
                 self._update(connection, t.versions, version, spec=None, manifest=MANIFESTS.compress(new))
         if self._dry_run:
             return
-        writes, jobs = (
-            Writes(),
-            {
-                (cluster, row.uid): Manifest(row.namespace, row.api_group, row.kind, msgspec.Raw(newest[row.uid]))
-                for row in objects
-                if row.uid in newest
-            },
-        )
+        jobs = {
+            (cluster, row.uid): Manifest(row.namespace, row.api_group, row.kind, msgspec.Raw(newest[row.uid]))
+            for row in objects
+            if row.uid in newest
+        }
+        writes = Writes()
         write_parameters(connection, jobs, jobs, self._catalog, writes)
         writes.flush(connection)
         for uid in newest:

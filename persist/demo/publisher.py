@@ -24,7 +24,10 @@ _CHUNK = timedelta(days=2)
 
 
 class DemoState(msgspec.Struct):
-    """What is needed to repeat the simulation. It is stored on the bus, as a checkpoint's scope."""
+    """What is needed to repeat the simulation. It is stored on the bus, as a checkpoint's scope.
+
+    Two fields keep the names under which format 1 stored them.
+    """
 
     seed: int
     days: int

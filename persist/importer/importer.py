@@ -28,7 +28,8 @@ from persist.model.change import Change, ChangeType, Object, Operation, Reject, 
 from persist.model.limits import MAX_NESTING, MAX_RECORD_BYTES, TOO_LARGE
 from persist.model.notices import CapturedLog, read_notice, refuse_future
 from persist.model.origin import Origin
-from persist.normalize.audit import Auditor, is_log_record, read_event
+from persist.normalize.audit import Auditor
+from persist.normalize.audit_logs import is_log_record, read_audit_event
 from persist.normalize.catalog import Catalog
 from persist.redaction import Redactor, StoredRedactor
 from persist.settings.collector import OtherPods
@@ -146,7 +147,7 @@ class Importer:
         return self._object(event["object"], Operation(name), time)
 
     def _audited(self, record: Object) -> Sequence[Change | Skipped]:
-        event = read_event(record)
+        event = read_audit_event(record)
         if event is None:
             return [Skipped("other log line")]
         changes = [action.change(self.origin, action.requested_at) for action in self._auditor.actions(event)]

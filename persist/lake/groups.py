@@ -68,9 +68,8 @@ class _Periods(Groups):
 
     def __init__(self, relation: str, snapshot: Snapshot) -> None:
         super().__init__(relation, snapshot)
-        self.columns = [name for name in ("cluster", "kind") if name in RELATIONS[relation].columns] + [
-            self.columns[-1]
-        ]
+        kept_apart = [name for name in ("cluster", "kind") if name in RELATIONS[relation].columns]
+        self.columns = *kept_apart, self.columns[-1]
 
     def staying(self, absent: Collection[Key]) -> set[Key]:
         earliest = self._snapshot.earliest(self._relation, self.columns[:-1]) if absent else {}

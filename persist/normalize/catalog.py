@@ -15,6 +15,7 @@ from persist.model.text import cut, printable
 from persist.normalize import nodes, queues
 from persist.normalize.accelerators import Accelerators
 from persist.normalize.decoding import coerce, text_at, value_at
+from persist.normalize.events import read_event
 from persist.normalize.holders import Holder, declared_holder, holder_of
 from persist.normalize.identity import first_named
 from persist.normalize.jobs import KUEUE_QUEUE, JobReader
@@ -22,7 +23,6 @@ from persist.normalize.nodes import NodeFacts
 from persist.normalize.pods import PodReader
 from persist.normalize.resources import ResourceCalculator
 from persist.normalize.roles import RoleResolver, link_to
-from persist.normalize.signals import read_event
 from persist.normalize.signatures import Signatures
 from persist.normalize.times import without_future
 from persist.normalize.workloads import read_workload

@@ -29,9 +29,10 @@ from persist.normalize.decoding import (
     values_at,
 )
 from persist.normalize.identity import identity_of, name_of
+from persist.normalize.layouts import LAYOUTS, RoleSpec, why_no_roles
 from persist.normalize.pods import main_container
 from persist.normalize.resources import ResourceCalculator
-from persist.normalize.roles import LAYOUTS, RoleResolver, RoleSpec, link_to, why_no_roles
+from persist.normalize.roles import RoleResolver, link_to
 from persist.normalize.run_groups import name_stem, named_group
 from persist.normalize.statuses import report_of
 from persist.settings.kinds import Kind

@@ -184,11 +184,10 @@ def _sharers(labels: dict[str, str], names: Iterable[str]) -> float:
 def _unit_sizes(labels: dict[str, str], advertised: dict[str, float], model: str | None) -> Iterator[tuple[str, float]]:
     labelled = (name.removesuffix(".replicas") for name in labels if name.endswith(".replicas"))
     for name in sorted({*advertised, *labelled}):
+        wholes = max((advertised.get(it, 0) for it in PARTS_OF.get(name, ())), default=0)
         if name.startswith(MIG_PREFIX) and (partition := partition_in(name, model)):
             yield name, partition / _sharers(labels, [f"{name.removesuffix('.shared')}.replicas"])
-        elif advertised.get(name) and (
-            wholes := max((advertised.get(it, 0) for it in PARTS_OF.get(name, ())), default=0)
-        ):
+        elif wholes and advertised.get(name):
             yield name, wholes / advertised[name]
 
 

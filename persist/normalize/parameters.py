@@ -13,7 +13,7 @@ from persist.model.text import cut
 from persist.normalize.decoding import K8sStruct, coerce, text_at, value_at, values_at
 from persist.normalize.flags import commands_in, flags_of
 from persist.normalize.jobs import COPY_OF_THE_SPEC, main_of, role_specs
-from persist.normalize.roles import RoleSpec
+from persist.normalize.layouts import RoleSpec
 from persist.settings.kinds import Kind
 
 _POD_SPECS = "template.spec", "template.spec.template.spec"

@@ -25,7 +25,7 @@ _RAY_OUTCOMES = {"SUCCEEDED": Status.SUCCEEDED, "FAILED": Status.FAILED, "STOPPE
 _VOLCANO_COUNTERS = ("pending", "running", "succeeded", "failed", "terminating", "unknown")
 
 
-class Report(NamedTuple):
+class StatusReport(NamedTuple):
     status: Status | None
     native_status: str | None = None
     since: datetime | None = None
@@ -36,7 +36,7 @@ class Report(NamedTuple):
     cause: Cause | None = None
 
 
-def report_of(kind: Kind, obj: Object) -> Report:
+def report_of(kind: Kind, obj: Object) -> StatusReport:
     report = _FAMILIES[kind.status](kind, obj)
     started_at = None if report.never_ran else report.started_at or time_at(obj, *kind.started_at)
     # A job that is created suspended is so from the start, before its operator has said a word.
@@ -47,7 +47,7 @@ def report_of(kind: Kind, obj: Object) -> Report:
         and value_at(obj, kind.suspend_at) is True
     ):
         unedited = count_at(obj, "metadata.generation") <= 1
-        return Report(Status.SUSPENDED, report.native_status, _created_at(obj) if unedited else None)
+        return StatusReport(Status.SUSPENDED, report.native_status, _created_at(obj) if unedited else None)
     if report.status is Status.FAILED and not report.cause:
         report = report._replace(cause=failure_cause(report.reason or "", report.message or ""))
     return report._replace(started_at=started_at)
@@ -61,12 +61,12 @@ def _conditions_of(obj: Object) -> list[Condition]:
     return coerce(value_at(obj, "status.conditions"), list[Condition]) or []
 
 
-def _from(condition: Condition, status: Status, since: datetime | None = None) -> Report:
+def _from(condition: Condition, status: Status, since: datetime | None = None) -> StatusReport:
     since = since or utc(condition.last_transition_time) or utc(condition.last_update_time)
-    return Report(status, condition.type, since, condition.reason, condition.message)
+    return StatusReport(status, condition.type, since, condition.reason, condition.message)
 
 
-def _at_rest(kind: Kind, obj: Object, true: dict[str, Condition]) -> Report | None:
+def _at_rest(kind: Kind, obj: Object, true: dict[str, Condition]) -> StatusReport | None:
     """The report of a job that has ended or is suspended."""
     for name, status in _OUTCOMES.items():
         if name in true:
@@ -82,12 +82,12 @@ def _resumed_at(conditions: list[Condition]) -> datetime | None:
     return max(filter(None, times), default=None)
 
 
-def _gave_up(report: Report) -> bool:
+def _gave_up(report: StatusReport) -> bool:
     """Whether the job failed for a reason that takes no pod."""
     return failure_cause(report.reason or "", report.message or "") in (Cause.DEADLINE_EXCEEDED, Cause.INVALID)
 
 
-def _conditions(kind: Kind, obj: Object) -> Report:
+def _conditions(kind: Kind, obj: Object) -> StatusReport:
     """Kubeflow, KubeDL and their likes."""
     conditions = _conditions_of(obj)
     true = holding(conditions)
@@ -112,10 +112,10 @@ def _conditions(kind: Kind, obj: Object) -> Report:
             return _from(queuing, Status.QUEUED)
         return _from(queuing, Status.PENDING, utc(queuing.last_update_time))
     native = next((name for name in ("Running", "Created") if name in true), None)
-    return Report(Status.PENDING, native, resumed_at or _created_at(obj))
+    return StatusReport(Status.PENDING, native, resumed_at or _created_at(obj))
 
 
-def _running(kind: Kind, obj: Object, condition: Condition | None) -> Report | None:
+def _running(kind: Kind, obj: Object, condition: Condition | None) -> StatusReport | None:
     if condition is None:
         return None
     report = _from(condition, Status.RUNNING)
@@ -125,15 +125,15 @@ def _running(kind: Kind, obj: Object, condition: Condition | None) -> Report | N
     return report._replace(since=max(started_at, report.since or started_at)) if started_at else None
 
 
-def _by_counters(obj: Object, conditions: list[Condition], has_run: bool) -> Report:
+def _by_counters(obj: Object, conditions: list[Condition], has_run: bool) -> StatusReport:
     """For kinds with no Running condition. Only a resume has a time, and it tells one run from the next."""
     resumed_at = _resumed_at(conditions)
     if has_run:
-        return Report(Status.RUNNING, None, resumed_at)
-    return Report(Status.PENDING, None, resumed_at or _created_at(obj))
+        return StatusReport(Status.RUNNING, None, resumed_at)
+    return StatusReport(Status.PENDING, None, resumed_at or _created_at(obj))
 
 
-def _batch(kind: Kind, obj: Object) -> Report:
+def _batch(kind: Kind, obj: Object) -> StatusReport:
     conditions, status = _conditions_of(obj), obj.get("status")
     # `active` includes pods that are pending, so it counts only on a server too old to write `ready`.
     has_run = (
@@ -145,35 +145,35 @@ def _batch(kind: Kind, obj: Object) -> Report:
     if report := _at_rest(kind, obj, holding(conditions)):
         return report._replace(never_ran=not has_run and _gave_up(report))
     if completed_at := time_at(obj, *kind.finished_at):  # set only on success
-        return Report(Status.SUCCEEDED, None, completed_at)
+        return StatusReport(Status.SUCCEEDED, None, completed_at)
     return _by_counters(obj, conditions, bool(has_run))
 
 
-def _jobset(kind: Kind, obj: Object) -> Report:
+def _jobset(kind: Kind, obj: Object) -> StatusReport:
     """JobSet and TrainJob, whose counters count Jobs."""
     conditions = _conditions_of(obj)
     true = holding(conditions)
     if report := _at_rest(kind, obj, true):
         return report
     if (terminal := text_at(obj, "status.terminalState")) in _OUTCOMES:
-        return Report(_OUTCOMES[terminal], terminal)
+        return StatusReport(_OUTCOMES[terminal], terminal)
     if "RestartingJobSet" in true:
         return _from(true["RestartingJobSet"], Status.RESTARTING)
     roles = values_at(obj, "status.replicatedJobsStatus.*") + values_at(obj, "status.jobsStatus.*")
     return _by_counters(obj, conditions, any(count_at(role, "ready") or count_at(role, "succeeded") for role in roles))
 
 
-def _phase(kind: Kind, obj: Object) -> Report:
+def _phase(kind: Kind, obj: Object) -> StatusReport:
     """One word, which the declaration translates. A word that it does not list says nothing."""
     phase = text_at(obj, *kind.phase_at)
     if phase is None:
-        return Report(Status.PENDING)
+        return StatusReport(Status.PENDING)
     status = next((status for word, status in kind.phases.items() if word.lower() == phase.lower()), None)
     since = time_at(obj, *kind.finished_at) if status in FINAL else None
-    return Report(status, phase, since, text_at(obj, *kind.reason_at), text_at(obj, *kind.message_at))
+    return StatusReport(status, phase, since, text_at(obj, *kind.reason_at), text_at(obj, *kind.message_at))
 
 
-def _volcano(kind: Kind, obj: Object) -> Report:
+def _volcano(kind: Kind, obj: Object) -> StatusReport:
     report = _phase(kind, obj)
     # Its conditions have no type: each is a phase that the job has been in.
     entries = _conditions_of(obj)
@@ -190,7 +190,7 @@ def _volcano(kind: Kind, obj: Object) -> Report:
     return report
 
 
-def _ray(kind: Kind, obj: Object) -> Report:
+def _ray(kind: Kind, obj: Object) -> StatusReport:
     """The application's status says how the job ended. The deployment's can lag behind it for good."""
     report, outcome = _phase(kind, obj), text_at(obj, "status.jobStatus")
     if report.native_status == "ValidationFailed":
@@ -206,7 +206,7 @@ def _ray(kind: Kind, obj: Object) -> Report:
     return report._replace(never_ran=report.status is Status.FAILED and not was_ready and _gave_up(report))
 
 
-def _spark(kind: Kind, obj: Object) -> Report:
+def _spark(kind: Kind, obj: Object) -> StatusReport:
     """An application can stay FAILING or SUCCEEDING long after its driver ended. Its restart policy decides."""
     report, ended_at = _phase(kind, obj), time_at(obj, *kind.finished_at)
     executions = count_at(obj, "status.executionAttempts")
@@ -223,7 +223,7 @@ def _spark(kind: Kind, obj: Object) -> Report:
     return report
 
 
-_FAMILIES: dict[Family, Callable[[Kind, Object], Report]] = {
+_FAMILIES: dict[Family, Callable[[Kind, Object], StatusReport]] = {
     "conditions": _conditions,
     "phase": _phase,
     "batch": _batch,

@@ -11,8 +11,8 @@ from persist.errors import InvalidRecord
 from persist.model.change import Change, Object, encode_change
 from persist.model.limits import CLOCK_TOLERANCE
 from persist.normalize.decoding import count_at, parse_time, time_at, value_at, values_at
+from persist.normalize.events import event_time
 from persist.normalize.pods import with_api_times
-from persist.normalize.signals import event_time
 
 S = TypeVar("S", bound=Struct)
 

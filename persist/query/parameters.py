@@ -11,6 +11,7 @@ from msgspec.structs import asdict, replace
 
 from persist.model.records import JobParameter
 from persist.model.visibility import manifests_of
+from persist.normalize.run_groups import RUN_GROUP
 from persist.query.base import InvalidQuery, Query, QueryContext
 from persist.query.cleaning import GENERATED_KEYS
 from persist.query.job import JobName, find_job
@@ -23,7 +24,7 @@ RUNS_COMPARED = 200
 Key = tuple[str, str]
 """A job's cluster and UID."""
 
-_BOOKKEEPING = {f"annotation.{key}" for key in (*GENERATED_KEYS, "kube-persist.io/run-group")}
+_BOOKKEEPING = {f"annotation.{key}" for key in (*GENERATED_KEYS, RUN_GROUP)}
 
 
 class Parameters(Struct):

@@ -14,6 +14,7 @@ from persist.derive.allocations import MICRO
 from persist.model.notices import report_name
 from persist.model.times import time_at
 from persist.model.vocabulary import Status
+from persist.normalize.jobs import KUEUE_QUEUE
 from persist.query.base import QueryContext, equal
 from persist.query.completeness import read_clusters
 from persist.query.filters import Window, same_job
@@ -27,7 +28,6 @@ SIZES = {"0": 0, "1": 1, "2-4": 4, "5-8": 8, "9-32": 32, "33-128": 128, "129+": 
 
 _WAITING = Status.QUEUED.value, Status.PENDING.value
 _VOLCANO_JOBS = "batch.volcano.sh"
-_KUEUE_LABEL = "kueue.x-k8s.io/queue-name"
 
 
 class QueueKey(NamedTuple):
@@ -58,7 +58,7 @@ def queue_of(source: sa.FromClause) -> tuple[Column, Column]:
     same_queue = quota.cluster == it.cluster, quota.region == it.region, quota.kind == VOLCANO, quota.name == it.queue
     of_volcano = sa.or_(it.api_group == _VOLCANO_JOBS, sa.exists().where(*same_queue).correlate(source))
     # A LocalQueue may have the name of one of Volcano's.
-    of_kueue = sa.exists().where(same_job(tables.job_labels, source), label.name == _KUEUE_LABEL).correlate(source)
+    of_kueue = sa.exists().where(same_job(tables.job_labels, source), label.name == KUEUE_QUEUE).correlate(source)
     admitted_by: Column = it.cluster_queue
     if source is tables.allocations:  # a pod of no job has only its LocalQueue's name
         local = tables.local_queues.c

@@ -46,7 +46,7 @@ function onAddressChange() {
 }
 
 function onRefused({ detail }) {
-  if (me?.auth === "proxy" && me.user) return location.reload(); // its session has ended, and it signs the user in again
+  if (me?.auth === "proxy" && me.user) return location.reload(); // the proxy signs the user in again
   if (!hasToken()) return;
   token.set(null);
   linkToken.set(null);

@@ -10,7 +10,7 @@ export function meter(share, tone = "accent") {
   return h(`span.meter.tone-${tone}`, h("span", { style: { width } }));
 }
 
-/** Entries of { label, value, tone, href }, each with its share of them all. All but the greatest few are folded away. */
+/** Entries of { label, value, tone, href }, each with its share. All but the greatest few are folded away. */
 export function ranking(entries) {
   const values = entries.map((entry) => entry.value);
   const [greatest, total] = [most(values), sum(values)];

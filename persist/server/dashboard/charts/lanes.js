@@ -23,9 +23,10 @@ export function timelineRows({ job, statuses, attempts, diagnosis }, pods, end) 
   ]);
   const preempted = new Set(attempts.filter((each) => each.lost_to === "Preempted").map((each) => each.attempt));
   const barsOf = (pod) => podBars(pod, podTone(pod, culprits, preempted), end);
+  const attemptBars = attempts.map((each) => attemptBar(each, job, end));
   const rows = [
     { label: "Status", height: 26, lanes: [statuses.map((each) => statusBar(each, end))] },
-    attempts.length > 0 && { label: "Attempts", height: 26, lanes: [attempts.map((each) => attemptBar(each, job, end))] },
+    attempts.length > 0 && { label: "Attempts", height: 26, lanes: [attemptBars] },
     culprit && { label: "Culprit", height: 26, lanes: [[{ ...barsOf(culprit).at(-1), caption: culprit.name }]] },
   ];
   return [...rows.filter(Boolean), ...podRows(pods, barsOf)];

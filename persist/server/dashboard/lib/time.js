@@ -35,7 +35,7 @@ function offsetFormat(timeZone) {
 export const wall = (time) => new Date(+new Date(time) + offset(time)).toISOString().slice(0, 19);
 
 /** As the server reads it: where clocks change, a time that is skipped or comes twice has the earlier offset. */
-export function fromWall(text) {
+function fromWall(text) {
   const shown = Date.parse(`${text}Z`);
   if (Number.isNaN(shown)) return NaN;
   const [before, after] = [offset(shown - DAY), offset(shown + DAY)];

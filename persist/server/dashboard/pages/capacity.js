@@ -1,21 +1,19 @@
 // Capacity: what became of every GPU-hour that the clusters had.
 
 import { meter } from "../charts/bars.js";
-import { columnChart } from "../charts/columns.js";
-import { legend } from "../charts/frame.js";
-import { ask, askFile } from "../lib/api.js";
+import { ask } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { dotted, number, percent, sum } from "../lib/format.js";
-import { href, nodeHref, pick, query, setQuery } from "../lib/router.js";
+import { href, nodeHref, pick, query } from "../lib/router.js";
 import { askBefore, comparison } from "../ui/before.js";
-import { card, figures, pageHead, warnings } from "../ui/blocks.js";
-import { clearFilters, toggle } from "../ui/controls.js";
-import { downloadButton } from "../ui/download.js";
+import { figures, pageHead, warnings } from "../ui/blocks.js";
+import { breakdown, choices, figure, groupingToggles } from "../ui/breakdown.js";
+import { clearFilters } from "../ui/controls.js";
+import { csvButton } from "../ui/download.js";
 import { live } from "../ui/live.js";
 import { noResults } from "../ui/no-results.js";
-import { csvName, scopeFilters, timeWindow, windowPicker } from "../ui/scope.js";
-import { table } from "../ui/table.js";
-import { periodFor, periodKey, periodsOf } from "./usage-trend.js";
+import { scopeFilters, timeWindow, windowPicker } from "../ui/scope.js";
+import { periodFor, periodKey, periodsOf, seriesOfParts, trendCard } from "../ui/trend.js";
 
 const GROUPINGS = {
   cluster: "Cluster",
@@ -26,49 +24,30 @@ const GROUPINGS = {
   capacity_type: "Capacity type",
   node: "Node",
 };
+const hours = (row, part) => row[`${part}_gpu_hours`];
+const hoursOf = (parts) => (row) => sum(parts.map((part) => hours(row, part) ?? 0));
 // From the bottom of a column to its top.
-const SERIES = [
-  { name: "Jobs", tone: "accent", parts: ["succeeded", "stopped", "unfinished"] },
-  { name: "Failed", tone: "bad", parts: ["failed"] },
-  { name: "Preempted", tone: "series-3", parts: ["preempted"] },
-  { name: "Other holders", tone: "series-1", parts: ["other"] },
-  { name: "Unallocated", tone: "wait", parts: ["unallocated"] },
-  { name: "Unavailable", tone: "warn", parts: ["unavailable"] },
-  { name: "Unknown", tone: "idle", parts: ["unknown"] },
+const PARTS = [
+  { name: "Jobs", tone: "accent", of: hoursOf(["succeeded", "stopped", "unfinished"]) },
+  { name: "Failed", tone: "bad", of: hoursOf(["failed"]) },
+  { name: "Preempted", tone: "series-3", of: hoursOf(["preempted"]) },
+  { name: "Other holders", tone: "series-1", of: hoursOf(["other"]) },
+  { name: "Unallocated", tone: "wait", of: hoursOf(["unallocated"]) },
+  { name: "Unavailable", tone: "warn", of: hoursOf(["unavailable"]) },
+  { name: "Unknown", tone: "idle", of: hoursOf(["unknown"]) },
 ];
 const SCOPE = ["gpu_model", "region", "cluster"];
-const MOST_ROWS = 500;
 
 const chosen = () => (query().by ?? "cluster,gpu_model").split(",").filter((name) => name in GROUPINGS);
 const question = () => ({ ...timeWindow(), ...pick(...SCOPE), by: chosen() });
-const hours = (row, part) => row[`${part}_gpu_hours`];
 
 export function capacityPage() {
-  const csv = downloadButton(
-    "CSV",
-    () => csvName("capacity"),
-    () => askFile("capacity.csv", question()),
-  );
-  const groupings = Object.keys(GROUPINGS).map(groupingToggle);
+  const csv = csvButton("capacity", question);
   return [
     pageHead("Capacity", "What became of every GPU-hour that the clusters had.", windowPicker(), csv),
-    h(
-      "div.choices",
-      h("h3", "Group by"),
-      h("div.row.filters", { role: "group", "aria-label": "Group by" }, groupings),
-      h("h3", "Only"),
-      h("div.row.filters", scopeFilters(SCOPE), clearFilters(SCOPE)),
-    ),
+    choices(groupingToggles(GROUPINGS, chosen), [scopeFilters(SCOPE), clearFilters(SCOPE)]),
     live({ question, ask: askAll, render }),
   ];
-}
-
-function groupingToggle(name) {
-  const flip = () => {
-    const others = chosen().filter((each) => each !== name);
-    setQuery({ by: (chosen().includes(name) ? others : [...others, name]).join() || "none" });
-  };
-  return toggle(GROUPINGS[name], () => chosen().includes(name), flip);
 }
 
 async function askAll(asked) {
@@ -79,7 +58,7 @@ async function askAll(asked) {
 
 function render({ report, earlier, trend }) {
   const content = trend
-    ? [totals(report.total, comparison(report, earlier)), trendCard(trend), report.by.length > 0 && breakdown(report)]
+    ? [totals(report.total, comparison(report, earlier)), overTime(trend), rowsOf(report)]
     : h("div.card", noResults("No GPUs", "No node with GPUs was seen in this window, and none were held."));
   return [warnings(report.warnings), content];
 }
@@ -117,29 +96,14 @@ function detailsOf({ key }) {
   return isNamed ? href(["capacity"], { ...pick("since", "until", ...SCOPE), ...key, by: "node" }) : null;
 }
 
-function trendCard(report) {
+function overTime(report) {
   const [period] = report.by;
   const periods = periodsOf(report, period);
   const byPeriod = Map.groupBy(report.rows, (row) => periodKey(row.key[period], period));
-  const valueIn = (key, parts) =>
-    sum((byPeriod.get(key) ?? []).flatMap((row) => parts.map((it) => hours(row, it) ?? 0)));
-  const series = SERIES.map((each) => ({
-    ...each,
-    values: [...periods.keys()].map((key) => valueIn(key, each.parts)),
-  }));
-  const shown = series.filter(({ values }) => sum(values) > 0);
-  const title = `GPU-hours by ${period}`;
-  const chart = columnChart({ label: title, periods: [...periods.values()], series: shown, format: number });
-  return card(title, legend(shown), h("div.padded", chart));
+  return trendCard(`GPU-hours by ${period}`, periods, seriesOfParts(PARTS, byPeriod, [...periods.keys()]));
 }
 
-function breakdown({ by, rows, total }) {
-  const keyColumn = (dimension, index) => ({
-    title: GROUPINGS[dimension],
-    class: "clipped",
-    cell: (row) => (row === total ? (index ? "" : "Total") : (row.key[dimension] ?? h("span.muted", "None"))),
-  });
-  const figure = (title, cell, classes = "minor") => ({ title, cell, class: `number ${classes}` });
+function rowsOf(report) {
   const share = (part) => (row) => row.capacity_gpu_hours && hours(row, part) / row.capacity_gpu_hours;
   const percentOf = (part) => (row) => percent(share(part)(row));
   const ofWholeClusters = [
@@ -154,9 +118,6 @@ function breakdown({ by, rows, total }) {
     figure("Fragmented", (row) => percent(row.fragmentation)),
   ];
   const own = [figure("GPU-hours held", (row) => number(row.held_gpu_hours), "")];
-  const columns = [...by.map(keyColumn), ...(total.capacity_gpu_hours == null ? own : ofWholeClusters)];
-  const cut =
-    rows.length > MOST_ROWS &&
-    h("span.muted", `The first ${MOST_ROWS} of ${number(rows.length)} rows. The CSV has them all.`);
-  return card("Breakdown", cut, table(columns, rows.slice(0, MOST_ROWS), { total, link: detailsOf }));
+  const columns = report.total.capacity_gpu_hours == null ? own : ofWholeClusters;
+  return breakdown(report, columns, { titleOf: (name) => GROUPINGS[name], link: detailsOf });
 }

@@ -10,7 +10,7 @@ import { code } from "../ui/code.js";
 import { clearFilters, filter } from "../ui/controls.js";
 import { live } from "../ui/live.js";
 import { noResults } from "../ui/no-results.js";
-import { scopeFilters, timeWindow, windowPicker } from "../ui/scope.js";
+import { faultFilter, scopeFilters, timeWindow, windowPicker } from "../ui/scope.js";
 import { pager, table } from "../ui/table.js";
 import { fault, status, time, timeAgo, twoLines } from "../ui/values.js";
 
@@ -24,13 +24,6 @@ const EVERY_GROUP = "all";
 const scope = () => ({ ...timeWindow(), ...pick(...FILTERS) });
 const link = (item, more) => href(["failures", item], { ...pick("since", "until", ...FILTERS), ...more });
 const costOf = ({ cost }, currency) => currency && (cost == null ? "No price" : money(cost, currency));
-export const faultFilter = () =>
-  filter(
-    "fault",
-    "Fault",
-    Object.entries(FAULTS).map(([value, { name }]) => [value, name]),
-  );
-
 export function failuresPage() {
   return [
     pageHead("Failures", "Grouped by their errors. An attempt counts even if its job recovered.", windowPicker()),

@@ -4,11 +4,10 @@ import { ask } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { dotted, number, plural } from "../lib/format.js";
 import { href, jobHref, nodeHref, pick, query, setQuery } from "../lib/router.js";
-import { STATUSES } from "../lib/vocabulary.js";
 import { emptyState, pageHead } from "../ui/blocks.js";
 import { clearFilters, filter } from "../ui/controls.js";
 import { live } from "../ui/live.js";
-import { scopeFilters } from "../ui/scope.js";
+import { scopeFilters, statusFilter } from "../ui/scope.js";
 import { table } from "../ui/table.js";
 import { cause, marked, status, time, twoLines } from "../ui/values.js";
 
@@ -34,7 +33,7 @@ export function feedPage() {
     h(
       "div.row.filters",
       filter("type", "Type", Object.entries(TYPES)),
-      filter("status", "Status", Object.keys(STATUSES)),
+      statusFilter(),
       scopeFilters(SCOPE),
       clearFilters(FILTERS),
     ),

@@ -1,19 +1,17 @@
 // The list of jobs, with search and filters.
 
-import { ask, askFile } from "../lib/api.js";
+import { ask } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { pick, query, setQuery } from "../lib/router.js";
-import { CAUSES, STATUSES } from "../lib/vocabulary.js";
 import { pageHead } from "../ui/blocks.js";
 import { clearFilters, filter, textFilter } from "../ui/controls.js";
-import { downloadButton } from "../ui/download.js";
+import { csvButton } from "../ui/download.js";
 import { jobTable } from "../ui/job-table.js";
 import { live } from "../ui/live.js";
 import { myJobs } from "../ui/mine.js";
 import { noResults } from "../ui/no-results.js";
-import { csvName, scopeFilters, timeWindow, windowPicker } from "../ui/scope.js";
+import { causeFilter, faultFilter, scopeFilters, statusFilter, timeWindow, windowPicker } from "../ui/scope.js";
 import { pager } from "../ui/table.js";
-import { faultFilter } from "./failures.js";
 
 const SCOPE = ["kind", "tenant", "owner", "namespace", "queue", "region", "cluster"];
 const WHEN = Object.entries({ created: "Created", started: "Started", finished: "Finished" });
@@ -24,23 +22,19 @@ export function jobsPage() {
   const whole = () => ({ ...timeWindow(), ...pick(...FILTERS, "sort", "reverse") });
   const question = () => ({ ...whole(), ...pick("cursor"), count: true });
   return [
-    pageHead(
-      "Jobs",
-      "Every job of the window, whether or not the cluster still has it.",
-      windowPicker(),
-    ),
+    pageHead("Jobs", "Every job of the window, whether or not the cluster still has it.", windowPicker()),
     h(
       "div.row",
       textFilter("grep", "Search jobs", { placeholder: "Search names, UIDs, pods, commands" }),
       textFilter("selector", "Label selector", { symbol: "label", placeholder: "Labels: team=vision,!debug" }),
       textFilter("error", "Error text", { symbol: "failures", placeholder: "Error text" }),
       myJobs(),
-      h("span.push", downloadButton("CSV", () => csvName("jobs"), () => askFile("jobs.csv", whole()))),
+      h("span.push", csvButton("jobs", whole)),
     ),
     h(
       "div.row.filters",
-      filter("status", "Status", Object.keys(STATUSES)),
-      filter("cause", "Cause", Object.entries(CAUSES)),
+      statusFilter(),
+      causeFilter(),
       faultFilter(),
       filter("image", "Image", []),
       scopeFilters(SCOPE),

@@ -4,14 +4,14 @@ import { ask } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { dotted, duration, number, plural } from "../lib/format.js";
 import { href, pick, query } from "../lib/router.js";
-import { STATUSES, causeName } from "../lib/vocabulary.js";
+import { causeName } from "../lib/vocabulary.js";
 import { card, crumbs, facts, pageHead, verdict } from "../ui/blocks.js";
 import { filter } from "../ui/controls.js";
 import { remarks } from "../ui/event-table.js";
 import { jobTable } from "../ui/job-table.js";
 import { live } from "../ui/live.js";
 import { noResults } from "../ui/no-results.js";
-import { timeWindow, windowPicker } from "../ui/scope.js";
+import { statusFilter, timeWindow, windowPicker } from "../ui/scope.js";
 import { pager } from "../ui/table.js";
 import { timeAgo } from "../ui/values.js";
 
@@ -70,7 +70,7 @@ export function nodePage(node) {
       ask: (asked) => ask("nodes", asked),
       render: ({ nodes }) => nodes.map((row) => nodeVerdict(row, allWarnings(row))),
     }),
-    card("Jobs that ran here", filter("status", "Status", Object.keys(STATUSES)), jobs),
+    card("Jobs that ran here", statusFilter(), jobs),
   ];
 }
 

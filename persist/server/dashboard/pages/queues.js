@@ -1,7 +1,5 @@
 // Queues: their quota, what was held of it and beyond it, and how long jobs waited.
 
-import { columnChart } from "../charts/columns.js";
-import { legend } from "../charts/frame.js";
 import { ask } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { dotted, duration, number, percent, sum } from "../lib/format.js";
@@ -12,8 +10,8 @@ import { live } from "../ui/live.js";
 import { noResults } from "../ui/no-results.js";
 import { scopeFilters, timeWindow, windowPicker } from "../ui/scope.js";
 import { table } from "../ui/table.js";
+import { periodFor, periodKey, periodsOf, seriesOf, seriesOfParts, trendCard } from "../ui/trend.js";
 import { twoLines } from "../ui/values.js";
-import { periodFor, periodKey, periodsOf, seriesOf } from "./usage-trend.js";
 
 const SCOPE = ["region", "cluster"];
 
@@ -57,7 +55,7 @@ function render({ whole: { rows, warnings: cautions }, trend }, name) {
   return [
     warnings(cautions),
     name && totals(rows, name),
-    trendCard(trend),
+    hoursCard(trend),
     depthCard(trend),
     card("Quota and use", null, quotaTable(rows)),
     waits.length > 0 && card("Waits by job size", null, waitTable(waits)),
@@ -93,24 +91,13 @@ function depthCard(trend) {
     key: periodKey(row.period, trend.by),
     value: row.mean_waiting_jobs,
   }));
-  const series = seriesOf(rows, [...periods.keys()]);
-  if (!series.length) return null;
-  const title = `Jobs waiting, mean by ${trend.by}`;
-  const chart = columnChart({ label: title, periods: [...periods.values()], series, format: number });
-  return card(title, legend(series), h("div.padded", chart));
+  return trendCard(`Jobs waiting, mean by ${trend.by}`, periods, seriesOf(rows, [...periods.keys()]));
 }
 
-function trendCard(trend) {
+function hoursCard(trend) {
   const periods = periodsOf(trend, trend.by);
   const byPeriod = Map.groupBy(trend.rows, (row) => periodKey(row.period, trend.by));
-  const series = PARTS.map(({ of, ...part }) => ({
-    ...part,
-    values: [...periods.keys()].map((key) => sum((byPeriod.get(key) ?? []).map(of))),
-  })).filter(({ values }) => sum(values) >= 0.01);
-  if (!series.length) return null;
-  const title = `GPU-hours by ${trend.by}`;
-  const chart = columnChart({ label: title, periods: [...periods.values()], series, format: number });
-  return card(title, legend(series), h("div.padded", chart));
+  return trendCard(`GPU-hours by ${trend.by}`, periods, seriesOfParts(PARTS, byPeriod, [...periods.keys()]));
 }
 
 const link = (row) => queueHref(row.cluster_queue, row.cluster, pick("since", "until"));

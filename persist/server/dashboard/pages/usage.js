@@ -1,21 +1,21 @@
 // Usage: GPU-hours and money, by any grouping.
 
 import { meter } from "../charts/bars.js";
-import { ask, askFile } from "../lib/api.js";
+import { legend } from "../charts/frame.js";
+import { ask } from "../lib/api.js";
 import { fill, h } from "../lib/dom.js";
 import { costOf, dotted, money, most, number, percent } from "../lib/format.js";
 import { href, pick, query, setQuery } from "../lib/router.js";
 import { followQuery } from "../lib/signals.js";
-import { CAUSES, STATUSES } from "../lib/vocabulary.js";
 import { askBefore, comparison } from "../ui/before.js";
-import { card, figures, pageHead, warnings } from "../ui/blocks.js";
-import { clearFilters, filter, textFilter, toggle } from "../ui/controls.js";
-import { downloadButton } from "../ui/download.js";
+import { figures, pageHead, warnings } from "../ui/blocks.js";
+import { breakdown, choices, figure, groupingToggles } from "../ui/breakdown.js";
+import { clearFilters, textFilter } from "../ui/controls.js";
+import { csvButton } from "../ui/download.js";
 import { live } from "../ui/live.js";
 import { noResults } from "../ui/no-results.js";
-import { DIMENSIONS, csvName, scopeFilters, timeWindow, windowPicker } from "../ui/scope.js";
-import { table } from "../ui/table.js";
-import { PERIODS, askTrend, periodWindow, trendCard } from "./usage-trend.js";
+import { DIMENSIONS, causeFilter, scopeFilters, statusFilter, timeWindow, windowPicker } from "../ui/scope.js";
+import { PERIODS, periodFor, periodKey, periodWindow, periodsOf, seriesOf, trendCard } from "../ui/trend.js";
 
 const ONLY_GROUPINGS = {
   holder: "Holder",
@@ -28,7 +28,6 @@ const ONLY_GROUPINGS = {
 const GROUPINGS = { ...DIMENSIONS, ...ONLY_GROUPINGS };
 const SCOPE = ["tenant", "owner", "namespace", "queue", "kind", "gpu_model", "region", "cluster"];
 const FILTERS = ["where", "selector", "status", "cause", ...SCOPE];
-const MOST_ROWS = 500;
 
 /** The holders of the hours that went to failed or preempted attempts. */
 export const LOST = { where: "lost_to=Failed,lost_to=Preempted", by: "holder" };
@@ -44,45 +43,21 @@ function question() {
 }
 
 export function usagePage() {
-  const csv = downloadButton(
-    "CSV",
-    () => csvName("usage"),
-    () => askFile("usage.csv", question()),
-  );
+  const csv = csvButton("usage", question);
   const byLabel = textFilter("label", "Group by label", { symbol: "label", placeholder: "A label’s name" });
   const byNamespaceLabel = textFilter("namespace-label", "Group by namespace label", {
     symbol: "label",
     placeholder: "A namespace label",
   });
-  const status = filter("status", "Status", Object.keys(STATUSES));
-  const cause = filter("cause", "Cause", Object.entries(CAUSES));
   const selector = textFilter("selector", "Label selector", { symbol: "label", placeholder: "Labels: team=vision" });
   return [
     pageHead("Usage", "Where the GPUs went, and how busy they were where that was measured.", windowPicker(), csv),
-    h(
-      "div.choices",
-      h("h3", "Group by"),
-      h(
-        "div.row.filters",
-        { role: "group", "aria-label": "Group by" },
-        Object.keys(GROUPINGS).map(groupingToggle),
-        byLabel,
-        byNamespaceLabel,
-      ),
-      h("h3", "Only"),
-      h("div.row.filters", narrowings(), scopeFilters(SCOPE), status, cause, selector, clearFilters(FILTERS)),
+    choices(
+      [groupingToggles(GROUPINGS, chosen), byLabel, byNamespaceLabel],
+      [narrowings(), scopeFilters(SCOPE), statusFilter(), causeFilter(), selector, clearFilters(FILTERS)],
     ),
     live({ question, ask: askAll, render }),
   ];
-}
-
-/** A report has at most one unit of time. */
-function groupingToggle(name) {
-  const flip = () => {
-    const others = chosen().filter((each) => each !== name && !(name in PERIODS && each in PERIODS));
-    setQuery({ by: (chosen().includes(name) ? others : [...others, name]).join() || "none" });
-  };
-  return toggle(GROUPINGS[name], () => chosen().includes(name), flip);
 }
 
 const terms = () => query().where?.split(",") ?? [];
@@ -109,6 +84,13 @@ async function askAll(asked) {
   return { report, earlier, trend: report.total.gpu_hours > 0 && (await askTrend(asked, report)) };
 }
 
+/** Over time, split by the first grouping. */
+function askTrend(asked, report) {
+  const split = asked.by.filter((name) => !(name in PERIODS) && name !== "holder").slice(0, 1);
+  const wished = asked.by.find((name) => name in PERIODS);
+  return ask("usage", { ...asked, by: [periodFor(report, wished), ...split] });
+}
+
 function render({ report, earlier, trend }) {
   if (!report.total.gpu_hours && !report.total.cpu_hours && !report.total.memory_gib_hours) {
     const hint = "Nothing that matches held a node in this window.";
@@ -117,8 +99,8 @@ function render({ report, earlier, trend }) {
   return [
     warnings(report.warnings),
     totals(report, comparison(report, earlier)),
-    trend && trendCard(trend, titleOf),
-    report.by.length > 0 && breakdown(report),
+    trend && overTime(trend),
+    rowsOf(report),
   ];
 }
 
@@ -161,18 +143,25 @@ function totals({ total, currency }, before) {
   );
 }
 
-function breakdown({ by, rows, total, currency }) {
+function overTime(report) {
+  const [period, split] = report.by;
+  const periods = periodsOf(report, period);
+  const amounts = report.rows.map(({ key, gpu_hours: value }) => ({
+    name: split ? (key[split] ?? "None") : "GPU-hours",
+    key: periodKey(key[period], period),
+    value,
+  }));
+  const series = seriesOf(amounts, [...periods.keys()]);
+  const key = split ? h("div.row", h("span.muted", titleOf(split)), legend(series)) : null;
+  return trendCard(`GPU-hours by ${period}`, periods, series, key);
+}
+
+function rowsOf(report) {
+  const { by, rows, total, currency } = report;
   const greatest = most(rows.map((row) => row.gpu_hours));
-  const keyColumn = (dimension, index) => ({
-    title: titleOf(dimension),
-    class: "clipped yielding",
-    cell: (row) => (row === total ? (index ? "" : "Total") : (row.key[dimension] ?? h("span.muted", "None"))),
-  });
-  const figure = (title, cell, classes = "minor") => ({ title, cell, class: `number ${classes}` });
   const sortable = (sort, ...column) => ({ ...figure(...column), sort });
   const measured = total.measured_gpu_hours > 0;
   const columns = [
-    ...by.map(keyColumn),
     sortable("gpu_hours", "GPU-hours", (row) => number(row.gpu_hours), ""),
     figure("Share", (row) => percent(row.gpu_hours / total.gpu_hours)),
     {
@@ -190,21 +179,11 @@ function breakdown({ by, rows, total, currency }) {
     figure("GiB-hours", (row) => number(row.memory_gib_hours), "minor extra"),
     total.estimated_gpu_hours > 0 && figure("Estimated", (row) => percent(row.estimated_gpu_hours / row.gpu_hours)),
   ];
-  const cut =
-    rows.length > MOST_ROWS &&
-    h("span.muted", `The first ${MOST_ROWS} of ${number(rows.length)} rows. The CSV has them all.`);
   const hint = by.includes("holder")
     ? "Hours are those within the window. A row opens its pods."
     : "A row opens its holders.";
-  return card(
-    "Breakdown",
-    cut || h("span.muted", hint),
-    table(columns, rows.slice(0, MOST_ROWS), {
-      total,
-      sorted: query().sort ?? "gpu_hours",
-      link: ({ key }) => ("holder" in key ? podsOf(key) : holdersOf(key)),
-    }),
-  );
+  const link = ({ key }) => ("holder" in key ? podsOf(key) : holdersOf(key));
+  return breakdown(report, columns, { titleOf, hint, link, sorted: query().sort ?? "gpu_hours" });
 }
 
 /** The same report by holder, narrowed to one row, so that it sums to that row. */

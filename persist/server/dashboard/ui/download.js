@@ -1,7 +1,10 @@
 // A button that saves a file. The content is fetched here and not by a link, which could not carry the token.
 
+import { askFile } from "../lib/api.js";
 import { fill, h } from "../lib/dom.js";
+import { dateOf, instant, zone } from "../lib/time.js";
 import { icon } from "./icons.js";
+import { timeWindow } from "./scope.js";
 
 const KEPT_FOR = 60_000;
 
@@ -21,4 +24,14 @@ export function downloadButton(text, filename, content) {
   };
   const button = h("button.button", { onclick }, icon("download"), text);
   return h("span.row", trouble, button);
+}
+
+/** The file is named as usage-2026-03-01-to-2026-04-01-Asia-Kolkata.csv is. */
+export function csvButton(report, question) {
+  const filename = () => {
+    const { since, until } = timeWindow();
+    const [from, to] = [instant(since), instant(until) || Date.now()].map((time) => time && dateOf(time));
+    return `${[report, from, "to", to, zone().replace(/[/:]/g, "-")].filter(Boolean).join("-")}.csv`;
+  };
+  return downloadButton("CSV", filename, () => askFile(`${report}.csv`, question()));
 }

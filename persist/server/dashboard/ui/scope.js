@@ -1,10 +1,11 @@
-// What a page looks at: its window of time, and its regions, clusters, teams and kinds.
+// What a page looks at: its window of time, its regions, clusters, teams and kinds, and how jobs ended.
 
 import { seldom } from "../lib/api.js";
 import { fill, h } from "../lib/dom.js";
 import { query, setQuery } from "../lib/router.js";
 import { followQuery } from "../lib/signals.js";
 import { dateAfter, dateOf, instant, mondayOf, wall, zone } from "../lib/time.js";
+import { CAUSES, FAULTS, STATUSES } from "../lib/vocabulary.js";
 import { filter, picker, segments } from "./controls.js";
 
 const USUAL = "30d";
@@ -30,13 +31,6 @@ export const DIMENSIONS = {
 export function timeWindow() {
   const { until, since = until ? "all" : USUAL } = query();
   return { since: since === "all" ? undefined : since, until, timezone: zone() };
-}
-
-/** Such as usage-2026-03-01-to-2026-04-01-Asia-Kolkata.csv. */
-export function csvName(report) {
-  const { since, until } = timeWindow();
-  const [from, to] = [instant(since), instant(until) || Date.now()].map((time) => time && dateOf(time));
-  return `${[report, from, "to", to, zone().replace(/[/:]/g, "-")].filter(Boolean).join("-")}.csv`;
 }
 
 export function windowPicker() {
@@ -112,3 +106,9 @@ export function scopeFilters(names) {
   const choices = seldom("choices");
   return names.map((name) => filter(name, DIMENSIONS[name], async () => (await choices())[`${name}s`] ?? []));
 }
+
+const FAULT_NAMES = Object.entries(FAULTS).map(([value, { name }]) => [value, name]);
+
+export const statusFilter = () => filter("status", "Status", Object.keys(STATUSES));
+export const causeFilter = () => filter("cause", "Cause", Object.entries(CAUSES));
+export const faultFilter = () => filter("fault", "Fault", FAULT_NAMES);

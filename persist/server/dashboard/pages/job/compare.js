@@ -11,7 +11,7 @@ import { cause, status, tag, time, twoLines } from "../../ui/values.js";
 
 const OFFERED = 10;
 
-export const compareHref = (job, other) =>
+const compareHref = (job, other) =>
   jobHref(job.uid, job.cluster, { tab: "manifest", compare: "job", other: other?.uid });
 
 export const groupOf = ({ run_group: group, name, namespace }) => ({ namespace, ...(group ? { group } : { name }) });

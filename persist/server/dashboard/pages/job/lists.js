@@ -2,15 +2,16 @@
 
 import { ask, seldom } from "../../lib/api.js";
 import { h } from "../../lib/dom.js";
-import { dotted, duration, number, shortName } from "../../lib/format.js";
+import { dotted, duration, shortName } from "../../lib/format.js";
 import { jobHref, pick, query } from "../../lib/router.js";
-import { CAUSES, isCulprit } from "../../lib/vocabulary.js";
+import { isCulprit } from "../../lib/vocabulary.js";
 import { emptyState } from "../../ui/blocks.js";
 import { clearFilters, filter, textFilter } from "../../ui/controls.js";
 import { EVENT_TYPES, eventTable, reasonFilters } from "../../ui/event-table.js";
 import { live } from "../../ui/live.js";
+import { causeFilter } from "../../ui/scope.js";
 import { pager, table } from "../../ui/table.js";
-import { nodeLink, podOutcome, tag, time, twoLines } from "../../ui/values.js";
+import { nodeLink, podGpus, podOutcome, tag, time, twoLines } from "../../ui/values.js";
 
 const VERBS = {
   create: "created",
@@ -56,7 +57,7 @@ export function podsTab(about) {
       "div.row.filters",
       textFilter("grep", "Search this job’s pods", { placeholder: "Search pods and nodes" }),
       filter("status", "Phase", among("pod_counts", "status")),
-      filter("cause", "Cause", Object.entries(CAUSES)),
+      causeFilter(),
       filter("role", "Role", among("pod_counts", "role")),
       filter("attempt", "Attempt", among("attempts", "attempt"), "All"),
       clearFilters(POD_FILTERS),
@@ -87,11 +88,7 @@ function podTable(pods, job) {
     { title: "Exit code", sort: "exit_code", class: "minor number", cell: (pod) => pod.exit_code },
     { title: "Restarts", sort: "restarts", class: "minor roomy number", cell: (pod) => pod.restarts },
     { title: "Node", sort: "node", class: "minor", cell: nodeLink },
-    {
-      title: "GPUs",
-      class: "minor",
-      cell: (pod) => (pod.gpus ? [number(pod.gpus), pod.gpu_model && ` × ${pod.gpu_model}`] : null),
-    },
+    { title: "GPUs", class: "minor", cell: podGpus },
     { title: "Scheduled", class: "minor extra number", cell: (pod) => time(pod.scheduled_at, pod) },
     { title: "Held", sort: "held_seconds", class: "minor number", cell: (pod) => duration(pod.held_seconds) },
   ];

@@ -27,7 +27,8 @@ export function logsTab(about) {
     if (stage !== listedAt || pods.length < Math.min(job.replicas || 1, MOST_PODS))
       pods = await askRows("pods", { ...about, sort: "failure" }, MOST_PODS);
     listedAt = stage;
-    return { ended: job.finished_at, log: pods.length > 0 && (await ask("logs", asked)), choices: podChoices(pods, job) };
+    const log = pods.length > 0 && (await ask("logs", asked));
+    return { ended: job.finished_at, log, choices: podChoices(pods, job) };
   };
   const fresh = ({ ended, log }) => !ended || !log || log.pending || !log.pod.finished_at;
   const render = ({ ended, log, choices }) => {

@@ -46,7 +46,8 @@ function render(story) {
 }
 
 function heading({ job, links }) {
-  const link = ({ title, url }) => h("a.button", { href: url, target: "_blank", rel: "noreferrer" }, title, icon("out"));
+  const link = ({ title, url }) =>
+    h("a.button", { href: url, target: "_blank", rel: "noreferrer" }, title, icon("out"));
   const where = dotted(job.kind, job.namespace, job.cluster);
   const submitted = [" · submitted ", timeAgo(job.created_at), job.owner && ` by ${job.owner}`];
   return h(

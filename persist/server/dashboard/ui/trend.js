@@ -1,13 +1,12 @@
-// The usage page's chart: GPU-hours over time, split by the first grouping.
+// A report over time: its periods, its series, and the card that charts them.
 
 import { columnChart } from "../charts/columns.js";
 import { legend } from "../charts/frame.js";
-import { ask } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { number, sum } from "../lib/format.js";
 import { DAY, HOUR, date, dateAfter, dateOf, dateTime, instant, mondayOf, wall } from "../lib/time.js";
-import { card } from "../ui/blocks.js";
-import { timeWindow } from "../ui/scope.js";
+import { card } from "./blocks.js";
+import { timeWindow } from "./scope.js";
 
 export const PERIODS = { hour: "Hour", day: "Day", week: "Week", month: "Month" };
 
@@ -20,6 +19,7 @@ const LABELS = {
 };
 const LENGTHS = { day: { days: 1 }, week: { days: 7 }, month: { months: 1 } };
 const MOST_SERIES = 6;
+const LEAST_HOURS = 0.01; // less is what rounding leaves of a difference
 const MOST_DAYS = { hour: 3, day: 62, week: 366, month: Infinity };
 
 /** The finest that fits a chart, or a coarser one that is wished for. */
@@ -46,30 +46,6 @@ export function periodWindow(name, period) {
   };
 }
 
-export function askTrend(question, report) {
-  const split = question.by.filter((name) => !(name in PERIODS) && name !== "holder").slice(0, 1);
-  const period = periodFor(
-    report,
-    question.by.find((name) => name in PERIODS),
-  );
-  return ask("usage", { ...question, by: [period, ...split] });
-}
-
-export function trendCard(report, titleOf) {
-  const [period, split] = report.by;
-  const periods = periodsOf(report, period);
-  const amounts = report.rows.map(({ key, gpu_hours: value }) => ({
-    name: split ? (key[split] ?? "None") : "GPU-hours",
-    key: periodKey(key[period], period),
-    value,
-  }));
-  const series = seriesOf(amounts, [...periods.keys()]);
-  const title = `GPU-hours by ${period}`;
-  const chart = columnChart({ label: title, periods: [...periods.values()], series, format: number });
-  const key = split && h("div.row", h("span.muted", titleOf(split)), legend(series));
-  return card(title, key, h("div.padded", chart));
-}
-
 /** Labels by key, for every period of the window: an idle one has no row, but keeps its place. */
 export function periodsOf({ since, until }, period) {
   const periods = new Map();
@@ -92,4 +68,18 @@ export function seriesOf(amounts, keys) {
   };
   const named = groups.map(([name, own], index) => series(name, `series-${index}`, own));
   return others.length ? [...named, series("Others", "wait", others)] : named;
+}
+
+/** A series for each of `parts` that has any hours. A part is { name, tone, of(row) }. */
+export function seriesOfParts(parts, rowsByKey, keys) {
+  const series = parts.map(({ of, ...part }) => ({
+    ...part,
+    values: keys.map((key) => sum((rowsByKey.get(key) ?? []).map(of))),
+  }));
+  return series.filter(({ values }) => sum(values) >= LEAST_HOURS);
+}
+
+export function trendCard(title, periods, series, aside = legend(series)) {
+  const chart = columnChart({ label: title, periods: [...periods.values()], series, format: number });
+  return series.length > 0 && card(title, aside, h("div.padded", chart));
 }
