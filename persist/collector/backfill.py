@@ -72,6 +72,9 @@ class Backfill:
                     self.owners.clear()
                     self.creations.clear()
                 metrics.BACKFILLS.set(len(tasks))
+                if not (tasks or any(publisher.unread for publisher in self._publishers())):
+                    self.pipeline.has_unread.clear()
+                    await self.pipeline.has_unread.wait()
                 await asyncio.sleep(_POLL_SECONDS)
         finally:
             metrics.BACKFILLS.set(0)

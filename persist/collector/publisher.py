@@ -1,5 +1,6 @@
 """The informer of a resource whose history is kept: it publishes versions, censuses and gaps."""
 
+import asyncio
 import logging
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -59,6 +60,7 @@ class Pipeline:
     marks: Marks
     # What recent Events are about, which tells a backfill of objects that came and went.
     involved: deque[Object] = field(default_factory=partial(deque, maxlen=_REMEMBERED_EVENTS))
+    has_unread: asyncio.Event = field(default_factory=asyncio.Event)  # wakes the backfill
 
 
 class PublishingInformer(Informer):
@@ -73,6 +75,8 @@ class PublishingInformer(Informer):
         self._census: list[Census] = []
         self._restores = RestoreDetector(pipeline.client, scope, position.witness if position else None)
         self.unread = {it.gap: it for it in position.unread} if position else {}
+        if self.unread:
+            pipeline.has_unread.set()
         self._held: list[Census] = []
         self._missed: Callable[[Recovery], Stretch] | None = None
         # For the checkpoint, until the bus has the first list: whoever goes on from it must record a gap.
@@ -200,6 +204,7 @@ class PublishingInformer(Informer):
             if self._missed:
                 stretch = self._missed(convert(gap, Recovery, from_attributes=True))
                 self.unread[stretch.gap] = stretch
+                self._pipeline.has_unread.set()
             else:
                 report_gap(self.scope, self.lost, self.current_at)
         self._missed = None
