@@ -27,7 +27,7 @@ def upgrade() -> None:
     add_columns("persist_container_runs", state=BYTES)
     add_columns("persist_jobs", kubedl_running_at=Time(), kubedl_remark=TEXT)
     add_columns("persist_jobs", run_group=word(253))
-    set_indexes("persist_jobs", run_group="run_group")
+    set_indexes("persist_jobs", run_group_namespace="run_group namespace status created_at")
     add_columns(
         "persist_jobs",
         failure_signature=word(63), failure_fault=word(63), failure_fingerprint=word(63), failure_text=TEXT,

@@ -173,7 +173,8 @@ pruned_utilization = _table(
 
 jobs = _table(
     "jobs", "uid cluster", "created_at uid", "namespace created_at uid", "status created_at uid", "name",
-    "owner created_at uid", "finished_at created_at gpus run_seconds node_seconds", "run_group",
+    "owner created_at uid", "finished_at created_at gpus run_seconds node_seconds",
+    "run_group namespace status created_at",
     **_of("jobs", " ".join(("cost", *records.JOB_UTILIZATION))),
     settled_second=BigInteger, open_gpus=Double, open_cpus=Double, running=Integer,
     waiting=Integer, queued=Integer, kubedl_running_at=TIME, kubedl_remark=TEXT, node_seconds=BigInteger,

@@ -10,7 +10,7 @@ from persist.model.visibility import LOGS
 from persist.model.vocabulary import Cause, Fault, Status
 from persist.query.base import QueryContext, Scope
 from persist.query.failures import stored_signatures
-from persist.query.filters import Window, of_job, unindexed
+from persist.query.filters import Window, of_job
 from persist.query.lazy import sa, tables
 from persist.query.nodes import hardware_xids, is_suspect
 from persist.query.rows import JobRef, JobRow
@@ -88,9 +88,9 @@ def blame_of(ctx: QueryContext, job: JobRow, cause: Cause) -> Blame | None:
 def _last_success(ctx: QueryContext, job: JobRow) -> JobRef | None:
     it = tables.jobs.c
     sql = sa.select(*(it[name] for name in JobRef.__struct_fields__)).where(ctx.visible(tables.jobs))
-    sql = sql.where(it.run_group == (job.run_group or ""), unindexed(it.namespace) == job.namespace)
-    sql = sql.where(unindexed(it.status) == Status.SUCCEEDED.value, unindexed(it.created_at) < job.created_at)
-    return next(iter(ctx.read(sql.order_by(unindexed(it.created_at).desc(), it.uid).limit(1), JobRef)), None)
+    sql = sql.where(it.run_group == (job.run_group or ""), it.namespace == job.namespace)
+    sql = sql.where(it.created_at < job.created_at, it.status == Status.SUCCEEDED.value)
+    return next(iter(ctx.read(sql.order_by(it.created_at.desc(), it.uid).limit(1), JobRef)), None)
 
 
 def _how_often(blame: Blame) -> str:

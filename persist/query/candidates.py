@@ -9,7 +9,7 @@ from msgspec import Meta, Struct
 from persist.errors import NotFound
 from persist.model.vocabulary import Status
 from persist.query.base import InvalidQuery, Query, QueryContext, Scope
-from persist.query.filters import contains, is_kind, starts_with, unindexed
+from persist.query.filters import contains, is_kind, starts_with
 from persist.query.job import SHORTEST_PREFIX, JobName, find_job, reference_to
 from persist.query.lazy import Condition, sa, views
 from persist.query.rows import JobRef, JobRow
@@ -77,7 +77,7 @@ def find_other(ctx: QueryContext, job: JobRow, text: str) -> JobRow:
 def _same_group(job: JobRow) -> list[Condition]:
     it = views.jobs.c
     same = it.run_group == job.run_group if job.run_group else it.name == job.name  # until it is derived again
-    return [same, unindexed(it.namespace) == job.namespace, it.cluster == job.cluster]
+    return [same, it.namespace == job.namespace, it.cluster == job.cluster]
 
 
 def _others(

@@ -90,6 +90,9 @@ class GapTotals(NamedTuple):
 def sum_gaps(ctx: QueryContext, window: Window, *conditions: Condition) -> dict[tuple[str, str], GapTotals]:
     """By cluster and region. A fleet has too many gaps to read them all."""
     gap, cluster, until = tables.gaps.c, tables.clusters.c, _end_of(window, ctx.now)
+    matching = visible_gaps(ctx), *window.overlaps(gap.started_at, gap.finished_at), *conditions
+    if not ctx.rows(sa.select(gap.cluster).where(*matching).limit(1)):  # as for most jobs, and far cheaper to build
+        return {}
     start, end, first_seen = (
         views.unix_time(time, ctx.connection.dialect.name)
         for time in (gap.started_at, gap.finished_at, cluster.first_seen_at)
@@ -103,7 +106,7 @@ def sum_gaps(ctx: QueryContext, window: Window, *conditions: Condition) -> dict[
         .add_columns(views.greatest(first_seen, int(window.since.timestamp()) if window.since else 0).label("low"))
         .add_columns(sa.case((silent, cluster.last_seen_second), else_=int(until.timestamp())).label("high"))
         .outerjoin(tables.clusters, sa.and_(cluster.cluster == gap.cluster, cluster.region == gap.region))
-        .where(visible_gaps(ctx), *window.overlaps(gap.started_at, gap.finished_at), *conditions)
+        .where(*matching)
         .subquery()
     ).c
     new = views.greatest(it.reached, it.since)  # what is earlier was counted with another gap

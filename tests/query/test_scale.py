@@ -8,6 +8,7 @@ import pytest
 from sqlalchemy import Engine, event
 
 from persist.model.origin import Origin
+from persist.normalize.run_groups import RUN_GROUP
 from persist.query.base import LocalService
 from persist.query.jobs import JobsQuery
 from persist.query.paging import every_row
@@ -22,8 +23,8 @@ JOBS = 1500
 def large(new_history):
     def made(number):
         plain = job("Job", f"job-{number}").namespace(f"team-{number % 4}").created(at(number // 10))
-        plain = plain.label("era", "old" if number < JOBS // 3 else "new")
-        return plain.failed() if number % 3 else plain
+        plain = plain.label("era", "old" if number < JOBS // 3 else "new").label(RUN_GROUP, f"group-{number % 7}")
+        return plain.failed() if number % 3 else plain.succeeded()
 
     with new_history() as history:
         history.write(*map(made, range(JOBS)))
@@ -76,6 +77,13 @@ def test_a_page_is_one_statement_that_walks_an_index_in_order(large, filters, in
         plan = plan_of(large, statement, parameters)
         assert re.search(index, plan), plan
         assert not re.search(r"TEMP B-TREE FOR ORDER BY|filesort|(?<!Incremental )Sort[ :]+[(p]", plan), plan
+
+
+def test_the_last_run_that_succeeded_is_found_without_reading_its_whole_group(large):
+    with statements() as sent:
+        LocalService(large.database).run(StoryQuery(job=f"job-{JOBS - 1}"))
+    (plan,) = (plan_of(large, *it) for it in sent if "run_group =" in it[0])
+    assert "persist_jobs_by_run_group_namespace" in plan, plan
 
 
 def test_each_row_comes_once_under_inserts_and_tied_times(large):
