@@ -11,7 +11,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --co
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "make %-9s %s\n", $$1, $$2 }' Makefile
 
-demo: $(VENV)/.plain ## Run a simulated cluster through the real pipeline
+demo: $(VENV)/.plain ## Run a simulated fleet through the real pipeline
 	$(BIN)/persist demo $(ARGS)
 
 check: lint ## Lint, types and the quick tests that need no service

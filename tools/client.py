@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from inspect import Parameter, cleandoc
 from pathlib import Path
-from typing import get_args, get_origin
+from typing import Any, get_args, get_origin
 
 from msgspec import inspect
 
 from persist.client import METHODS, is_duration, signature_of
-from persist.query.base import bare_type
+from persist.query.base import Query, bare_type
 from persist.query.feed import FeedQuery
 from persist.query.paging import ListQuery
 
@@ -36,7 +36,7 @@ def _accepted(annotated: inspect.Type) -> str:
     return "str" if isinstance(shape, inspect.EnumType) else _PLAIN[type(shape)]
 
 
-def _name(shape, modules: set[str]) -> str:
+def _name(shape: Any, modules: set[str]) -> str:
     if origin := get_origin(shape):
         return f"{_name(origin, modules)}[{', '.join(_name(it, modules) for it in get_args(shape))}]"
     if shape.__module__ == "builtins":
@@ -45,13 +45,13 @@ def _name(shape, modules: set[str]) -> str:
     return f"{shape.__module__}.{shape.__name__}"
 
 
-def _result(query, modules: set[str]) -> str:
+def _result(query: type[Query[Any]], modules: set[str]) -> str:
     if issubclass(query, ListQuery):
         return f"persist.client.Rows[{_name(get_args(query.result_type())[0], modules)}]"
     return "persist.client.Feed" if query is FeedQuery else _name(query.result_type(), modules)
 
 
-def _method(name: str, query, modules: set[str]) -> Iterator[str]:
+def _method(name: str, query: type[Query[Any]], modules: set[str]) -> Iterator[str]:
     fields, parameters = query.parameters(), signature_of(query).parameters.values()
     yield f"\n    def {name}(\n        self,"
     for position, it in enumerate(parameters):

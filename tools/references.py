@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
 from itertools import groupby
 from pathlib import Path
+from typing import Any
 
 import typer
 from prometheus_client.metrics import MetricWrapperBase
@@ -29,11 +30,11 @@ def _table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     )
 
 
-def _click_commands() -> dict:
+def _click_commands() -> dict[str, Any]:
     return typer.main.get_command(build_app()).commands
 
 
-def _is_setting(parameter) -> bool:
+def _is_setting(parameter: Any) -> bool:
     return parameter.name.startswith("set_") or parameter.name == "config"
 
 
