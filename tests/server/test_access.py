@@ -127,9 +127,10 @@ def request_with(headers, client="127.0.0.1"):
 
 
 def queries_for(route):
-    yield least_query(route)
+    least = {} if route == "capacity" else least_query(route)  # where it ends an open window must tell nothing either
+    yield least
     for name in PROBES.keys() & fields_of(route):
-        yield from (least_query(route) | {name: value} for value in PROBES[name])
+        yield from (least | {name: value} for value in PROBES[name])
 
 
 def timeless(response):

@@ -129,7 +129,7 @@ def fields_of(route):
 
 def least_query(route):
     """The least with which a route answers, and answers the same a moment later."""
-    if route in ("overview", "coverage"):
+    if route in ("overview", "coverage", "capacity"):
         return {"until": at(days=31)}
     if route == "runs":
         return {"group": "bert"}
