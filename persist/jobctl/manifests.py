@@ -10,9 +10,9 @@ import msgspec
 
 from persist.errors import PersistError
 from persist.model.change import Object
+from persist.model.vocabulary import KUEUE_PRIORITY_CLASS, KUEUE_QUEUE
 from persist.normalize.catalog import Kind
 from persist.normalize.decoding import text_at, value_at, values_at
-from persist.normalize.jobs import KUEUE_PRIORITY_CLASS, KUEUE_QUEUE
 from persist.redaction import REDACTED
 
 Steps = tuple[str, ...]

@@ -1,6 +1,9 @@
-"""The statuses, causes and faults of the record."""
+"""Words that every layer shares: the record's statuses, causes and faults, and Kueue's labels."""
 
 from enum import StrEnum
+
+KUEUE_QUEUE = "kueue.x-k8s.io/queue-name"
+KUEUE_PRIORITY_CLASS = "kueue.x-k8s.io/priority-class"
 
 
 class Status(StrEnum):

@@ -12,13 +12,14 @@ from persist.model.change import Change, ChangeType, Object, is_imported
 from persist.model.notices import Report
 from persist.model.snapshots import BillingInputs, JobSnapshot, Owner, PodSnapshot, Role, Snapshot
 from persist.model.text import cut, printable
+from persist.model.vocabulary import KUEUE_QUEUE
 from persist.normalize import nodes, queues
 from persist.normalize.accelerators import Accelerators
 from persist.normalize.decoding import coerce, text_at, value_at
 from persist.normalize.events import read_event
 from persist.normalize.holders import Holder, declared_holder, holder_of
 from persist.normalize.identity import first_named
-from persist.normalize.jobs import KUEUE_QUEUE, JobReader
+from persist.normalize.jobs import JobReader
 from persist.normalize.nodes import NodeFacts
 from persist.normalize.pods import PodReader
 from persist.normalize.resources import ResourceCalculator

@@ -13,6 +13,7 @@ from persist.model.change import Object, decode_json
 from persist.model.limits import MIB
 from persist.model.snapshots import NORMALIZER, JobSnapshot, JobState, Role
 from persist.model.text import cut
+from persist.model.vocabulary import KUEUE_PRIORITY_CLASS, KUEUE_QUEUE
 from persist.normalize.decoding import (
     MAX_COUNT,
     Container,
@@ -37,8 +38,6 @@ from persist.normalize.run_groups import name_stem, named_group
 from persist.normalize.statuses import report_of
 from persist.settings.kinds import Kind
 
-KUEUE_QUEUE = "kueue.x-k8s.io/queue-name"
-KUEUE_PRIORITY_CLASS = "kueue.x-k8s.io/priority-class"
 KUBEDL_GROUPS = (
     *("training.kubedl.io", "inference.kubedl.io"),
     *("xgboostjob.kubeflow.org", "xdl.kubedl.io", "kubedl.io", "elasticdl.org"),

@@ -13,8 +13,7 @@ from msgspec import Struct
 from persist.derive.allocations import MICRO
 from persist.model.notices import report_name
 from persist.model.times import time_at
-from persist.model.vocabulary import Status
-from persist.normalize.jobs import KUEUE_QUEUE
+from persist.model.vocabulary import KUEUE_QUEUE, Status
 from persist.query.base import QueryContext, equal
 from persist.query.completeness import read_clusters
 from persist.query.filters import Window, same_job

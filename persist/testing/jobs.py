@@ -3,8 +3,8 @@
 from typing import Any, NamedTuple, Self
 
 from persist.model.change import Object
+from persist.model.vocabulary import KUEUE_PRIORITY_CLASS, KUEUE_QUEUE
 from persist.normalize.catalog import builtin_kinds
-from persist.normalize.jobs import KUEUE_PRIORITY_CLASS, KUEUE_QUEUE
 from persist.testing.builder import Builder, Meta, Time, suffix
 from persist.testing.operators import operator_of
 from persist.testing.pods import PodBuilder

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Self
 
 from persist.model.change import Object
-from persist.normalize.jobs import KUEUE_PRIORITY_CLASS, KUEUE_QUEUE
+from persist.model.vocabulary import KUEUE_PRIORITY_CLASS, KUEUE_QUEUE
 from persist.testing.builder import Builder, Meta, Time, holds, meta_of, present, set_condition, stamp, suffix
 from persist.testing.specs import Job
 

@@ -24,6 +24,7 @@ const EVERY_GROUP = "all";
 const scope = () => ({ ...timeWindow(), ...pick(...FILTERS) });
 const link = (item, more) => href(["failures", item], { ...pick("since", "until", ...FILTERS), ...more });
 const costOf = ({ cost }, currency) => currency && (cost == null ? "No price" : money(cost, currency));
+
 export function failuresPage() {
   return [
     pageHead("Failures", "Grouped by their errors. An attempt counts even if its job recovered.", windowPicker()),
